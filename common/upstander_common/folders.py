@@ -1,0 +1,66 @@
+"""The files in the server's folder and in a site's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from upstander_common.errors import UpstanderError
+from upstander_common.plan import Labels
+from upstander_common.settings import Settings
+
+SERVER = "server.toml"
+SITE = "site.toml"
+PLAN = "plan.toml"
+POLICY = "policy.toml"
+LEDGER = "ledger.sqlite"
+ROUNDS = "rounds.jsonl"
+MODEL = "model"
+AUTHORITY = "ca.pem"
+CERTIFICATE = "certificate.pem"
+KEY = "key.pem"
+
+
+def site_names(count: int) -> list[str]:
+    return [f"site-{number:02}" for number in range(1, count + 1)]
+
+
+class Address(Settings):
+    format: Literal[1] = 1
+    host: str = Field(min_length=1, max_length=253)
+    port: int = Field(ge=0, le=65_535)
+
+    @property
+    def target(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class ServerSettings(Address):
+    """`server.toml`. `host` is the address to listen on."""
+
+    sites: tuple[str, ...]
+
+
+class SiteSettings(Address):
+    """`site.toml`. `host` is the server's name."""
+
+    name: str
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """PEM files: the federation's authority, and this party's own certificate and key."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+    @classmethod
+    def read(cls, folder: Path) -> "Credentials":
+        paths = [folder / name for name in (AUTHORITY, CERTIFICATE, KEY)]
+        for path in paths:
+            if not path.is_file():
+                raise UpstanderError(f"{path} is missing. Copy the whole folder that init wrote.")
+        return cls(*(path.read_bytes() for path in paths))

@@ -1,0 +1,264 @@
+"""The plan: one frozen description of a run, from which both ends derive everything."""
+
+import hashlib
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from upstander_common.labels import SOSNET, canonical, usually_harmless
+from upstander_common.settings import Settings
+
+PhaseName = Literal["heads", "adapters"]
+Mode = Literal["local", "distributed", "off"]
+Unit = Literal["message", "author"]
+StrategyName = Literal["fedavg", "fedprox", "fedsgd"]
+
+PHASES: tuple[PhaseName, ...] = ("heads", "adapters")
+MAX_LABELS = 100
+MAX_VALUES = 50_000_000
+
+
+def _as_names(value: object) -> object:
+    """A shell turns ["a","b"] into the bare word [a,b], and TOML reads the label 0 as a number."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.strip("[]").split(",")]
+    if isinstance(value, int):
+        value = [value]
+    if isinstance(value, list):
+        return [str(name) if isinstance(name, int) else name for name in value]
+    return value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=500)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
+Labels = Annotated[Names, AfterValidator(lambda names: tuple(map(canonical, names)))]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
+Multiplier = Annotated[float, Field(ge=0, le=1e7)]
+
+
+class Model(Settings):
+    members: Names = Field(min_length=1, max_length=8)
+    revisions: dict[Name, Name] = Field(default_factory=dict)
+    labels: Labels = SOSNET
+    harmless: Labels | None = None
+    layers: tuple[int, ...] = Field(default=(0, -1), min_length=1, max_length=8)
+    adapted_layers: int = Field(default=2, ge=1, le=48)
+    rank: int = Field(default=4, ge=1, le=1024)
+    adapter_scale: float = Field(default=0.1, gt=0, le=100)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+
+    @property
+    def harmless_labels(self) -> tuple[str, ...]:
+        return usually_harmless(self.labels) if self.harmless is None else self.harmless
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, names in (("members", self.members), ("labels", self.labels)):
+            if len(set(names)) < len(names):
+                raise ValueError(f"model.{key} names the same one twice.")
+        if not 2 <= len(self.labels) <= MAX_LABELS:
+            raise ValueError(
+                f"a model needs from 2 to {MAX_LABELS} labels, and there are {len(self.labels)}."
+            )
+        if unknown := set(self.harmless_labels) - set(self.labels):
+            raise ValueError(
+                f"model.harmless names {', '.join(sorted(unknown))}, "
+                f"but the labels are {', '.join(self.labels)}."
+            )
+        if set(self.harmless_labels) == set(self.labels):
+            raise ValueError("every label counts as harmless. Name fewer in model.harmless.")
+        return self
+
+
+class Federation(Settings):
+    clients: int = Field(default=20, ge=1, le=10_000)
+    participation: Fraction = 0.5
+    rounds: int = Field(default=100, ge=1, le=10_000)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    alpha: float = Field(default=0.5, gt=0)
+    strategy: StrategyName | None = None
+    proximal_mu: float = Field(default=0.002, ge=0, le=1000)
+    momentum: float = Field(default=0.8, ge=0, lt=1)
+    max_update_bytes: int = Field(default=1_000_000, ge=1, le=4 * MAX_VALUES)
+    quorum: Fraction = 0.5
+    deadline: Seconds = 600
+    start_timeout: Seconds = 300
+    prepare_timeout: Seconds = 3600
+    patience: int | None = Field(default=None, ge=1)
+    min_gain: float = Field(default=0.001, ge=0, le=1)
+    secure_sum: bool | None = None
+    threshold: int | None = Field(default=None, ge=2)
+
+
+class Privacy(Settings):
+    mode: Mode = "local"
+    epsilon: float | None = Field(default=None, ge=0.01, le=1000)
+    delta: float = Field(default=1e-5, ge=1e-10, le=0.1)
+    noise_multiplier: float | None = Field(default=None, ge=0.01, le=1e6)
+    clip: float = Field(default=0.1, ge=1e-6, le=1000)
+    unit: Unit = "message"
+    colluders: int = Field(default=0, ge=0)
+
+
+class Phase(Settings):
+    sample_rate: float = Field(default=1.0, ge=1e-4, le=1)
+    local_steps: int = Field(default=4, ge=1, le=1000)
+    step_size: float = Field(default=160.0, gt=0, le=1e4)
+    max_drift: float = Field(default=1.5, gt=0)
+    evaluate_every: int = Field(default=1, ge=1)
+
+
+class AdapterPhase(Phase):
+    sample_rate: float = Field(default=0.1, ge=1e-4, le=1)
+    local_steps: int = Field(default=1, ge=1, le=1000)
+    step_size: float = Field(default=30.0, gt=0, le=1e4)
+    max_drift: float = Field(default=0.3, gt=0)
+    evaluate_every: int = Field(default=5, ge=1)
+    share_of_rounds: float = Field(default=0.2, ge=0, lt=1)
+    share_of_budget: float = Field(default=0.1, ge=0.01, le=0.9)
+
+
+class Training(Settings):
+    public_examples: bool = True
+    public_weight: float = Field(default=0.02, gt=0, le=10)
+    heads: Phase = Phase()
+    adapters: AdapterPhase = AdapterPhase()
+
+
+class Evaluation(Settings):
+    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    releases: int = Field(default=1, ge=1, le=100)
+
+
+class Noise(Settings):
+    """Noise over sensitivity for each kind of release; of the smallest sum, when it is shared."""
+
+    count: Multiplier = 0
+    heads: Multiplier = 0
+    adapters: Multiplier = 0
+    evaluation: Multiplier = 0
+
+
+class Resolved(Settings):
+    """What `init` works out from the rest of the plan. Each site checks it again."""
+
+    run: str = Field(pattern=r"^[0-9a-f]{16}$")
+    tensors: dict[Name, tuple[Annotated[int, Field(ge=1, le=MAX_VALUES)], ...]]
+    noise: Noise
+    epsilon: float | None = None
+    seeded: bool = False
+
+
+class Plan(Settings):
+    format: Literal[1] = 1
+    seed: int = Field(default=42, ge=0, lt=2**63)
+    model: Model
+    federation: Federation = Federation()
+    privacy: Privacy = Privacy()
+    training: Training = Training()
+    evaluation: Evaluation = Evaluation()
+
+    @property
+    def strategy(self) -> StrategyName:
+        return self.federation.strategy or "fedsgd"
+
+    @property
+    def secure(self) -> bool:
+        return self.privacy.mode == "distributed" or bool(self.federation.secure_sum)
+
+    @property
+    def target_epsilon(self) -> float | None:
+        """The ε to solve the noise for, unless the noise is given or there is none."""
+        if self.privacy.mode == "off" or self.privacy.noise_multiplier:
+            return None
+        return self.privacy.epsilon or 1.0
+
+    @property
+    def sites_per_round(self) -> int:
+        wanted = math.floor(self.federation.clients * self.federation.participation + 0.5)
+        return max(wanted, 2 if self.secure else 1)
+
+    @property
+    def threshold(self) -> int:
+        """The fewest sites whose sum can be revealed."""
+        return self.federation.threshold or max(self._majority, self.sites_per_round * 7 // 10)
+
+    @property
+    def noise_shares(self) -> int:
+        """How many sites' noise, added together, makes up the planned noise."""
+        return self.threshold - self.privacy.colluders if self.privacy.mode == "distributed" else 1
+
+    @property
+    def _majority(self) -> int:
+        """With fewer, two groups that overlap only in colluders could each unmask a sum."""
+        return (self.sites_per_round + self.privacy.colluders) // 2 + 1
+
+    def phase(self, name: PhaseName) -> Phase:
+        return self.training.heads if name == "heads" else self.training.adapters
+
+    def rounds(self, phase: PhaseName) -> int:
+        total, share = self.federation.rounds, self.training.adapters.share_of_rounds
+        adapters = min(total - 1, max(1, round(total * share))) if share else 0
+        return adapters if phase == "adapters" else total - adapters
+
+    def steps(self, phase: PhaseName) -> int:
+        """Steps that a site takes in one round."""
+        return 1 if self.strategy == "fedsgd" else self.phase(phase).local_steps
+
+    def turns(self, phase: PhaseName) -> int:
+        """The most rounds of a phase for which one site is selected."""
+        return -(-self.rounds(phase) * self.sites_per_round // self.federation.clients)
+
+    def cap(self, phase: PhaseName) -> int:
+        """The most updates that one site releases in a phase, with spares for retried sums."""
+        spare = self.turns(phase) // 20 if self.privacy.mode == "distributed" else 0
+        return self.turns(phase) + spare
+
+    @model_validator(mode="after")
+    def _check_privacy(self) -> Self:
+        privacy = self.privacy
+        if privacy.epsilon and privacy.noise_multiplier:
+            raise ValueError(
+                "privacy.epsilon and privacy.noise_multiplier are both set. "
+                "Give one: the other follows from it."
+            )
+        if privacy.mode == "off" and (privacy.epsilon or privacy.noise_multiplier):
+            raise ValueError(
+                'privacy.mode = "off" adds no noise, so it takes neither privacy.epsilon '
+                "nor privacy.noise_multiplier."
+            )
+        if privacy.mode == "distributed" and self.strategy != "fedsgd":
+            raise ValueError(
+                'privacy.mode = "distributed" needs federation.strategy = "fedsgd": '
+                "a share of the noise cannot protect several local steps."
+            )
+        if privacy.mode == "distributed" and self.federation.secure_sum is False:
+            raise ValueError('privacy.mode = "distributed" needs federation.secure_sum.')
+        return self
+
+    @model_validator(mode="after")
+    def _check_secure_sum(self) -> Self:
+        if not self.secure:
+            return self
+        sites, colluders = self.sites_per_round, self.privacy.colluders
+        if sites > self.federation.clients:
+            raise ValueError("a secure sum needs two sites or more. Raise federation.clients.")
+        if colluders >= sites:
+            raise ValueError(f"privacy.colluders must be under the {sites} sites in a round.")
+        if not self._majority <= self.threshold <= sites:
+            raise ValueError(
+                f"federation.threshold must be from {self._majority} to {sites}, "
+                f"for {sites} sites in a round and {colluders} colluders."
+            )
+        return self
+
+
+class ResolvedPlan(Plan):
+    resolved: Resolved
+
+    @property
+    def digest(self) -> str:
+        """Names the run: any change to the plan makes it another one."""
+        return hashlib.sha256(self.model_dump_json(exclude_none=True).encode()).hexdigest()

@@ -1,0 +1,38 @@
+"""Real vectors to integers for the secure sum, on a grid that the plan alone fixes.
+
+`docs/accounting.md` shows why rounding on this grid keeps the Gaussian mechanism's guarantee.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upstander_common.events import one_release
+from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.secure_sum.identity import transcript
+from upstander_common.secure_sum.masks import Words
+
+GRID_STEPS_PER_SHARE = 64
+# For weighted means of model changes, which this leaves room for up to ±2,048.
+_FINE_GRID = 2.0**-20
+
+
+def grid(plan: ResolvedPlan, phase: PhaseName) -> float:
+    if plan.privacy.mode != "distributed":
+        return _FINE_GRID
+    share = one_release(plan, plan.resolved.noise, phase).alone().noise_multiplier
+    return share * plan.privacy.clip / GRID_STEPS_PER_SHARE
+
+
+def quantise(values: NDArray[np.floating], step: float) -> Words:
+    """Round and wrap. Nothing is clipped, since that would not be a function of the sum."""
+    words: Words = np.mod(np.rint(values.astype(np.float64) / step), 2**32).astype(np.uint32)
+    return words
+
+
+def dequantise(total: Words, step: float) -> NDArray[np.float64]:
+    return total.view(np.int32).astype(np.float64) * step
+
+
+def sum_context(plan: ResolvedPlan, phase: PhaseName, number: int, attempt: int) -> bytes:
+    """What each site signs its keys for, so that all in a sum use the same clip and noise."""
+    return transcript(plan.digest.encode(), f"{phase} {number} {attempt}".encode())

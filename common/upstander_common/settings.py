@@ -1,0 +1,55 @@
+"""Frozen, validated settings, and the TOML files that hold them."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from upstander_common.errors import UpstanderError
+from upstander_common.files import write_atomically
+
+MAX_SETTINGS_BYTES = 1_000_000
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: object) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UpstanderError(f"{source}: {first_problem(error)}") from None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_toml(path), path)
+
+    def write(self, path: Path, comment: str = "") -> None:
+        values = self.model_dump(mode="json", exclude_none=True)
+        write_atomically(path, (comment + tomli_w.dumps(values)).encode())
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UpstanderError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise UpstanderError(f"{path}: a settings file may hold {MAX_SETTINGS_BYTES:,} bytes.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise UpstanderError(f"{path}: not valid TOML in UTF-8: {error}") from None
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        return f"there is no setting {key}."
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r:.60}"
+    return f"{key}{given}: {problem['msg']}."

@@ -1,0 +1,37 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Request(_message.Message):
+    __slots__ = ("id", "type", "content")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    type: str
+    content: bytes
+    def __init__(self, id: _Optional[int] = ..., type: _Optional[str] = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("id", "error", "content")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    error: int
+    content: bytes
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[int] = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class Advert(_message.Message):
+    __slots__ = ("certificate", "share_key", "mask_key", "signature")
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_KEY_FIELD_NUMBER: _ClassVar[int]
+    MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    certificate: bytes
+    share_key: bytes
+    mask_key: bytes
+    signature: bytes
+    def __init__(self, certificate: _Optional[bytes] = ..., share_key: _Optional[bytes] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
