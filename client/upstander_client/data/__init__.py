@@ -1,0 +1,1 @@
+"""From a file to clean, labelled messages. Nothing here imports torch."""

@@ -1,0 +1,51 @@
+"""Shards for a simulation, and the hash that holds messages out."""
+
+import csv
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from upstander_client.data.clean import Example
+
+
+def position(unit: str) -> float:
+    """A place in [0, 1) that depends on this unit alone, and is the same at every site."""
+    digest = hashlib.sha256(b"upstander hold-out 1: " + unit.encode()).digest()
+    return int.from_bytes(digest[:6], "big") / 2**48
+
+
+def shards(
+    examples: Sequence[Example], sites: int, alpha: float | None, seed: int
+) -> list[list[Example]]:
+    """Deal out each label by Dirichlet(`alpha`) shares, or evenly. An author stays at one site."""
+    units: dict[str, list[Example]] = {}
+    for example in examples:
+        units.setdefault(example.unit, []).append(example)
+    by_label: dict[str, list[list[Example]]] = {}
+    for unit in units.values():
+        by_label.setdefault(unit[0].label, []).append(unit)
+    random = np.random.default_rng(seed)
+    result: list[list[Example]] = [[] for _ in range(sites)]
+    dealt = 0
+    for _, group in sorted(by_label.items()):
+        if alpha is None:
+            homes = (dealt + np.arange(len(group))) % sites
+        else:
+            ends = np.cumsum(random.dirichlet(np.full(sites, alpha)))[:-1] * len(group)
+            homes = np.searchsorted(ends, np.arange(len(group)) + 0.5)
+        for unit, home in zip(group, random.permutation(homes), strict=True):
+            result[home] += unit
+        dealt += len(group)
+    return result
+
+
+def write_csv(path: Path, examples: Iterable[Example], authors: bool = False) -> None:
+    """Text that a spreadsheet would run as a formula gets a space in front, which reading drops."""
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer.writerow(["text", "label", "author"][: 2 + authors])
+        for example in examples:
+            cells = [example.row.text, example.label, example.row.author][: 2 + authors]
+            writer.writerow([f" {c}" if c.startswith(tuple("=+-@\t\r")) else c for c in cells])

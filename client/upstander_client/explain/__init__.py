@@ -1,0 +1,1 @@
+"""Why the detector gave a verdict."""

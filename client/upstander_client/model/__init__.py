@@ -1,0 +1,1 @@
+"""The ensemble: pretrained members, adapters, heads and their fusion."""

@@ -1,0 +1,42 @@
+"""From token states to a few blocks of fixed length. No statistic of any data set is used."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+# The rank at which a token counts half, and the weight of the most common ones.
+_HALF_RANK = 300
+_FLOOR = 0.02
+_LARGEST_CUBED = 3.0
+_CONTEXT_WEIGHT = 0.7
+
+
+def rarity(vocabulary: Mapping[str, int]) -> Tensor:
+    """A weight for each token id. Vocabularies list their words from common to rare."""
+    is_word = torch.zeros(max(vocabulary.values()) + 1)
+    pieces = ((token.lstrip("#Ġ▁"), number) for token, number in vocabulary.items())
+    is_word[[number for piece, number in pieces if len(piece) > 1 and piece.isalpha()]] = 1
+    rank = is_word.cumsum(0)
+    return rank / (rank + _HALF_RANK) + _FLOOR
+
+
+def block_weights(layer: int) -> list[float]:
+    """The relative length of each block that a layer gives."""
+    return [1.0, 1.0] if layer == 0 else [_CONTEXT_WEIGHT]
+
+
+def pool_embeddings(states: Tensor, ids: Tensor, mask: Tensor, rarities: Tensor) -> Tensor:
+    """Two blocks in which one telling word stands out of a sentence, as noise demands.
+
+    A repeated token counts once. The first block is a mean that favours rare tokens, and the
+    second a mean of cubes, which the largest values dominate.
+    """
+    once = mask / ((ids[:, :, None] == ids[:, None, :]) & mask[:, None, :]).sum(2).clamp(min=1)
+    cubes = states.clamp(-_LARGEST_CUBED, _LARGEST_CUBED) ** 3
+    return torch.cat([mean(states, once * rarities[ids]), mean(cubes, once)], 1)
+
+
+def mean(states: Tensor, weights: Tensor) -> Tensor:
+    weights = weights.to(states.dtype)
+    return (weights[:, None, :] @ states).squeeze(1) / weights.sum(1, keepdim=True)

@@ -1,0 +1,1 @@
+"""One module for each step of the mechanism, and the records that bound it."""

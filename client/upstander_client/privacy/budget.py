@@ -1,0 +1,65 @@
+"""The lifetime budget of each unit, kept by a Rényi filter (Feldman and Zrnic 2021)."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+
+from upstander_client.privacy import accountant
+from upstander_client.privacy.ledger import Ledger
+from upstander_client.privacy.policy import Policy
+from upstander_common.events import Event, held_out_events, training_events
+from upstander_common.plan import ResolvedPlan
+
+History = Mapping[str, Sequence[Event]]
+
+
+class Budget:
+    """Guarantee: no unit's releases over all runs exceed the policy's (ε, δ), even when each
+    run's plan is chosen after seeing the earlier ones. `docs/accounting.md` has the argument.
+    """
+
+    def __init__(self, ledger: Ledger, policy: Policy) -> None:
+        self._ledger, self._policy = ledger, policy
+        first = next(iter(ledger.runs.values()), None)
+        self.order = first.order if first else accountant.best_order(policy.epsilon, policy.delta)
+
+    def open_run(self, plan: ResolvedPlan) -> None:
+        noise = plan.resolved.noise
+        planned = [training_events(plan, noise), held_out_events(plan, noise)]
+        self._ledger.open_run(plan, self.order, planned)
+
+    def admitted(self, plan: ResolvedPlan, tags: Iterable[bytes]) -> set[bytes]:
+        """The units that can afford the whole run. Each is judged on its own history alone."""
+        cohorts = self._ledger.cohorts_by_unit()
+        affords = cache(lambda names: self._affords(plan, self._ledger.history(names)))
+        return {tag for tag in tags if affords(cohorts.get(tag, ()))}
+
+    def may_be_spent(self, plan: ResolvedPlan) -> bool:
+        """Whether a unit in every release so far would be left out. No data enters into this."""
+        return not self._affords(plan, self._ledger.history(self._ledger.cohorts))
+
+    def epsilon(self, history: History) -> float | None:
+        events = [event for run in history.values() for event in run]
+        if len(history) <= 1:
+            return accountant.epsilon(events, self._policy.delta)
+        total = self._to_epsilon(accountant.renyi(events, self.order))
+        return total if math.isfinite(total) else None
+
+    def _affords(self, plan: ResolvedPlan, history: History) -> bool:
+        earlier = {run: events for run, events in history.items() if run != plan.digest}
+        if not earlier or plan.privacy.mode == "off":
+            return True  # Consent has checked the run by itself against the policy.
+        total = sum(self._charge(run, events) for run, events in earlier.items())
+        return self._to_epsilon(total + self._planned(plan.digest)) <= self._policy.epsilon
+
+    def _charge(self, run: str, events: Sequence[Event]) -> float:
+        """A run that only the tighter PRV accountant could admit is its units' only run."""
+        if self._to_epsilon(self._planned(run)) > self._policy.epsilon:
+            return math.inf
+        return accountant.renyi(events, self.order)
+
+    def _planned(self, run: str) -> float:
+        return max(accountant.renyi(e, self.order) for e in self._ledger.runs[run].planned)
+
+    def _to_epsilon(self, divergence: float) -> float:
+        return accountant.renyi_to_epsilon(divergence, self.order, self._policy.delta)

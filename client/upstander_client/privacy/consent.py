@@ -1,0 +1,67 @@
+"""Whether a site accepts a plan. The verdict depends on the plan and the policy, never on data."""
+
+import math
+from collections.abc import Iterator
+
+from upstander_client.privacy.accountant import plan_epsilon
+from upstander_client.privacy.policy import DEFAULT_LIFETIME, Policy
+from upstander_common.model_folder import round_up
+from upstander_common.plan import ResolvedPlan
+
+
+def accepting(plan: ResolvedPlan, public: bool = False) -> Policy:
+    """The narrowest policy that accepts a plan, with a lifetime that leaves room for retraining."""
+    cost = plan_epsilon(plan, plan.resolved.noise, plan.privacy.delta)
+    limit = plan.target_epsilon or (round_up(cost * 1.001) if cost else None)
+    return Policy(
+        epsilon=max(DEFAULT_LIFETIME, limit or 0),
+        delta=plan.privacy.delta,
+        run_epsilon=limit,
+        modes=tuple(dict.fromkeys(("local", plan.privacy.mode))),
+        unit=plan.privacy.unit,
+        encoders=tuple(f"{name}@{plan.model.revisions[name]}" for name in plan.model.members),
+        min_sites=plan.threshold if plan.secure else 3,
+        colluders=plan.privacy.colluders,
+        public=public,
+    )
+
+
+def objection(policy: Policy, plan: ResolvedPlan) -> str | None:
+    """Why the plan breaks the policy, for the site's operator; None if it does not."""
+    return next(_objections(policy, plan), None)
+
+
+def _objections(policy: Policy, plan: ResolvedPlan) -> Iterator[str]:
+    privacy = plan.privacy
+    for name in plan.model.members:
+        pinned = f"{name}@{plan.model.revisions.get(name, '')}"
+        if name not in plan.model.revisions or not {name, pinned} & set(policy.encoders):
+            yield f"the encoder {pinned!r} is not among the policy's encoders"
+    if policy.public:
+        return
+    if privacy.mode not in policy.modes:
+        yield f'privacy.mode = "{privacy.mode}" is not among the policy\'s modes'
+    if privacy.unit != policy.unit:
+        yield f"it protects each {privacy.unit}, and the policy's unit is the {policy.unit}"
+    if plan.secure and plan.threshold < policy.min_sites:
+        yield f"it can reveal a sum of {plan.threshold} sites, and min_sites is {policy.min_sites}"
+    if privacy.mode == "distributed" and privacy.colluders < policy.colluders:
+        yield f"it withstands {privacy.colluders} colluders, and the policy asks {policy.colluders}"
+    if privacy.mode != "off":
+        yield from _costs(policy, plan)
+
+
+def _costs(policy: Policy, plan: ResolvedPlan) -> Iterator[str]:
+    """The site works ε out from the noise and the caps. The server's own figure is only a claim."""
+    resolved, delta = plan.resolved, plan.privacy.delta
+    claims = {
+        "the plan claims": (plan.target_epsilon, delta),
+        "its model card would claim": (resolved.epsilon and resolved.epsilon * 1.0001, delta),
+        "the policy's run_epsilon is": (policy.run_epsilon, policy.delta),
+        "the policy's lifetime epsilon is": (policy.epsilon, policy.delta),
+    }
+    for source, (limit, at_delta) in claims.items():
+        cost = plan_epsilon(plan, resolved.noise, at_delta)
+        if limit is not None and (math.inf if cost is None else cost) > limit:
+            spent = "no bound on ε" if cost is None else f"ε = {round_up(cost):g}"
+            yield f"its noise and rounds give {spent} at δ = {at_delta:g}, and {source} {limit:.4g}"

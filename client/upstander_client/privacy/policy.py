@@ -1,0 +1,54 @@
+"""The site's own rules, against which every plan is checked."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from upstander_common.plan import Mode, Names, Unit
+from upstander_common.settings import Settings
+
+DEFAULT_LIFETIME = 3.0
+
+COMMENT = """\
+# This site's privacy policy. The site owns this file, and the client reads it when it starts.
+#
+# epsilon, delta  The most that one unit may ever spend here, over all runs.
+# run_epsilon     The most that one run may spend. Leave it out for no separate limit.
+# modes           Any of "local", "distributed" and "off". "off" gives no protection.
+# unit            "message" or "author". It cannot change once anything is booked.
+# encoders        The pretrained members that may be loaded, as name or name@revision.
+# min_sites       The fewest sites in a secure sum that can be revealed, this one included.
+# colluders       The fewest sites in league with the server that shared noise must withstand.
+# peers           SHA-256 fingerprints of the only certificates allowed in a secure sum, if any.
+# public          true if this site's data is public: it reports exact figures and does not train.
+
+"""
+
+
+def _bare_hex(value: object) -> object:
+    return value.replace(":", "").strip().lower() if isinstance(value, str) else value
+
+
+Fingerprint = Annotated[str, BeforeValidator(_bare_hex), Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Policy(Settings):
+    """The defaults trust nobody, and suit a site that joins on its own."""
+
+    format: Literal[1] = 1
+    epsilon: float = Field(default=DEFAULT_LIFETIME, gt=0)
+    delta: float = Field(default=1e-5, ge=1e-10, le=0.1)
+    run_epsilon: float | None = Field(default=None, gt=0)
+    modes: tuple[Mode, ...] = ("local",)
+    unit: Unit = "message"
+    encoders: Names
+    min_sites: int = Field(default=3, ge=2)
+    colluders: int = Field(default=0, ge=0)
+    peers: tuple[Fingerprint, ...] = ()
+    public: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.modes:
+            raise ValueError("modes is empty, so no plan could be accepted.")
+        return self

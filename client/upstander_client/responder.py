@@ -1,0 +1,116 @@
+"""What a site answers to each request."""
+
+import json
+
+import numpy as np
+from flwr.app import ConfigRecord, RecordDict
+from numpy.typing import ArrayLike
+
+from upstander_client.model.metrics import evaluation
+from upstander_client.privacy.consent import objection
+from upstander_client.privacy.noise import Randomness
+from upstander_client.releases import Releases
+from upstander_client.site import Site
+from upstander_client.summation import Summation
+from upstander_client.training.workshop import Workshop
+from upstander_client.validator import Validator
+from upstander_common import messages
+from upstander_common.errors import Reason, Rejected, UpstanderError
+from upstander_common.files import write_atomically
+from upstander_common.folders import MODEL, POLICY
+from upstander_common.layout import Layout, Vector
+from upstander_common.messages import Ask
+from upstander_common.model_folder import save_model
+from upstander_common.plan import ResolvedPlan
+
+
+class Responder:
+    """`Rejected` turns one request down. `UpstanderError` means that the client must stop."""
+
+    def __init__(self, site: Site, randomness: Randomness | None = None) -> None:
+        self.site = site
+        self.finished = False
+        self._randomness = randomness or Randomness()
+        self._summation = Summation(site)
+        self._joined: tuple[ResolvedPlan, Releases | Validator] | None = None
+
+    def answer(self, ask: Ask, content: RecordDict) -> RecordDict:
+        plan, task = messages.read_plan(content), messages.read_task(content)
+        role = self._role(plan)
+
+        def vector() -> Vector:
+            return messages.read_vector(content.get("vector"), Layout(plan.resolved.tensors).size)
+
+        match ask, role:
+            case Ask.JOIN, Validator():
+                return RecordDict({"public": ConfigRecord()})
+            case Ask.JOIN, Releases() as releases:
+                return _values(releases.label_counts())
+            case Ask.CENTRE, _:
+                return _values(self._centres(plan, role))
+            case Ask.VALIDATE, Validator() as validator:
+                return _values(validator.score(vector()))
+            case Ask.SCORE, Releases() as releases:
+                return _values(releases.score(vector(), task))
+            case Ask.FINISH, _:
+                self._finish(plan, role, vector())
+                return RecordDict()
+            case Ask.TRAIN, Releases() as releases if not plan.secure:
+                return _values(releases.update(vector(), task))
+            case _, Releases() as releases if plan.secure and ask in messages.SECURE_STAGES:
+                parcel = self._summation.answer(
+                    ask,
+                    plan,
+                    task,
+                    messages.read_parcel(content),
+                    lambda: releases.update(vector(), task),
+                )
+                return RecordDict({"parcel": ConfigRecord(dict(parcel))})
+        raise Rejected(Reason.REFUSED, f"the plan does not let the server ask this site for {ask}.")
+
+    def _role(self, plan: ResolvedPlan) -> Releases | Validator:
+        site = self.site
+        if self._joined is None or self._joined[0] != plan:
+            self._joined = None
+            if problem := objection(site.policy, plan):
+                raise PlanRefusedError(
+                    f"this site refuses the plan: {problem}. See {site.folder / POLICY}."
+                )
+            site.log.info("Accepted run %s. Preparing the data.", plan.resolved.run)
+            if site.policy.public:
+                self._joined = plan, Validator(site, plan)
+            else:
+                self._joined = plan, Releases(site, plan, self._randomness)
+        return self._joined[1]
+
+    def _centres(self, plan: ResolvedPlan, role: Releases | Validator) -> Vector:
+        """From public data alone: this site's if it is public, or else the bundled sentences."""
+        workshop = Workshop.of(plan)
+        with workshop.ensemble.lock:
+            own = role.shard if isinstance(role, Validator) else None
+            centres = (own or workshop.reference).centres()
+        return np.concatenate([centres[name].numpy() for name in sorted(centres)])
+
+    def _finish(self, plan: ResolvedPlan, role: Releases | Validator, vector: Vector) -> None:
+        folder = self.site.folder
+        save_model(folder / MODEL, plan, vector)
+        self.finished = True
+        self.site.log.info("The run is complete. The model is in %s.", folder / MODEL)
+        if isinstance(role, Releases) and plan.evaluation.holdout:
+            scores = role.held_out_scores(vector)
+            if len(scores):
+                figures = evaluation(role.held_out.labels, scores, plan.model.labels)
+                path = folder / "evaluation.json"
+                write_atomically(path, json.dumps(figures, indent=2).encode(), 0o600)
+                self.site.log.info(
+                    "Accuracy on this site's %s held-out rows: %.1f%%. Details stay here, in %s.",
+                    *(len(scores), 100 * figures["accuracy"], path),
+                )
+
+
+class PlanRefusedError(UpstanderError):
+    """The plan breaks the site's policy."""
+
+
+def _values(values: ArrayLike) -> RecordDict:
+    return RecordDict({"vector": messages.vector_record(values)})

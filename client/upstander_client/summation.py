@@ -1,0 +1,50 @@
+"""A site's answers to the stages of a secure sum."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upstander_client.site import Site
+from upstander_common.errors import Reason, Rejected
+from upstander_common.messages import Ask, Task
+from upstander_common.plan import ResolvedPlan
+from upstander_common.secure_sum.identity import Signer, Trust
+from upstander_common.secure_sum.party import Parcel, Party
+from upstander_common.secure_sum.quantise import grid, quantise, sum_context
+
+
+class Summation:
+    """One sum at a time: advertising for a new one forgets the keys of the last."""
+
+    def __init__(self, site: Site) -> None:
+        self._signer = Signer(site.credentials)
+        self._trust = Trust(site.credentials.authority, site.policy.peers)
+        self._current: tuple[bytes, Party] | None = None
+
+    def answer(
+        self,
+        ask: Ask,
+        plan: ResolvedPlan,
+        task: Task,
+        parcel: Parcel,
+        update: Callable[[], NDArray[np.float64]],
+    ) -> Parcel:
+        """`update` spends budget, so it is called only once the sum is known to be sound."""
+        name, context = self._signer.name, sum_context(plan, task.phase, task.round, task.attempt)
+        if ask is Ask.ADVERTISE:
+            party = Party(self._signer, self._trust, context, plan.threshold, plan.sites_per_round)
+            self._current = context, party
+            return {name: party.advert}
+        if self._current is None or self._current[0] != context:
+            raise Rejected(Reason.UNAVAILABLE, "this site did not start this secure sum.")
+        party = self._current[1]
+        if ask is Ask.SHARE:
+            return party.share(parcel)
+        if ask is Ask.MASK:
+            party.receive(parcel)
+            weight = 1.0 if plan.privacy.mode == "distributed" else task.weight
+            return {name: party.mask(quantise(weight * update(), grid(plan, task.phase)))}
+        if ask is Ask.CONFIRM:
+            return {name: party.confirm(parcel.keys())}
+        return party.unmask(parcel)

@@ -1,0 +1,122 @@
+"""A site's examples, ready to train on: tokenised, and run once through the frozen layers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from upstander_client.data.clean import Example
+from upstander_client.model.ensemble import Ensemble, batches_by_length
+from upstander_client.model.member import Member
+from upstander_client.training.cache import FeatureCache
+
+Indices = NDArray[np.int64]
+
+_CACHED_BATCH = 4096
+
+
+class Shard:
+    """Examples are numbered unit by unit. Building one resets the ensemble's weights."""
+
+    def __init__(
+        self, examples: Sequence[Example], ensemble: Ensemble, cache: FeatureCache, adapters: bool
+    ) -> None:
+        self._ensemble, self._cache = ensemble, cache
+        by_unit: dict[str, list[Example]] = {}
+        for example in examples:
+            by_unit.setdefault(example.unit, []).append(example)
+        ordered = [example for unit in by_unit.values() for example in unit]
+        self.units = len(by_unit)
+        self.unit_sizes: Indices = np.array([len(unit) for unit in by_unit.values()], np.int64)
+        self.unit_of: Indices = np.repeat(np.arange(self.units), self.unit_sizes)
+        self.labels: Indices = np.array([ensemble.labels.index(e.label) for e in ordered], np.int64)
+        by_example = [ensemble.windows(example.text) for example in ordered]
+        self._windows = [window for parts in by_example for window in parts]
+        self._counts: Indices = np.array([len(parts) for parts in by_example], np.int64)
+        self._first: Indices = np.cumsum(self._counts) - self._counts
+        self._tokens = [member.encoder.tokenise(self._windows) for member in ensemble.members]
+        self.lengths: Indices = np.array([len(tokens) for tokens in self._tokens[0]], np.int64)
+        ensemble.reset()
+        self._frozen = [
+            self._frozen_states(member, tokens, adapters)
+            for member, tokens in zip(ensemble.members, self._tokens, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @torch.no_grad()
+    def _frozen_states(self, member: Member, tokens: list[list[int]], prefixes: bool) -> Tensor:
+        pooled = torch.empty(len(tokens), len(member.centre))
+        missing = []
+        for i, window in enumerate(self._windows):
+            cached = self._cache.pooled(member, window)
+            if cached is None or (prefixes and not self._cache.has_prefix(member, window)):
+                missing.append(i)
+            else:
+                pooled[i] = cached
+        for positions in batches_by_length([tokens[i] for i in missing]):
+            batch = [missing[position] for position in positions]
+            states, prefix = member.encode([tokens[i] for i in batch])
+            pooled[batch] = states.cpu()
+            entries = [
+                (self._windows[i], states[row], prefix[row, : len(tokens[i])] if prefixes else None)
+                for row, i in enumerate(batch)
+            ]
+            self._cache.put(member, entries)
+        return pooled
+
+    def centres(self) -> dict[str, Tensor]:
+        """The mean pooled states. Only for public data: this is not noised."""
+        members = self._ensemble.members
+        return {f"{m.name}.centre": f.mean(0) for m, f in zip(members, self._frozen, strict=True)}
+
+    def logits(self, windows: Indices, through_adapters: bool) -> Tensor:
+        device, pooled = self._ensemble.device, []
+        parts = zip(self._ensemble.members, self._tokens, self._frozen, strict=True)
+        for member, tokens, frozen in parts:
+            states = frozen[torch.from_numpy(windows)].to(device)
+            if through_adapters:
+                prefixes = [self._cache.prefix(member, self._windows[i]) for i in windows]
+                prefix = pad_sequence(prefixes, batch_first=True).to(device).float()
+                states = member.resume([tokens[i] for i in windows], prefix, states)
+            pooled.append(states)
+        return self._ensemble.fuse(pooled)
+
+    def deciding_windows(self, examples: Indices) -> Indices:
+        """The one window of each example that gives its verdict, and so its gradient."""
+        chosen = self._first[examples]
+        long = self._counts[examples] > 1
+        if long.any():
+            counts = self._counts[examples[long]]
+            spans = zip(chosen[long], counts, strict=True)
+            windows = np.concatenate([np.arange(first, first + n) for first, n in spans])
+            chosen[long] = windows[self._ensemble.deciding(self._scored(windows), counts.tolist())]
+        return chosen
+
+    def scores(self) -> NDArray[np.float64]:
+        """Probabilities by label for every example, under the loaded weights."""
+        logits = self._scored(np.arange(len(self._windows)))
+        chosen = self._ensemble.deciding(logits, self._counts.tolist())
+        return logits[chosen].cpu().double().softmax(1).numpy()
+
+    def tally(self, categories: Indices, size: int) -> NDArray[np.float64]:
+        """Count examples by category. Guarantee: one unit adds a vector of length at most 1."""
+        counts = np.bincount(categories, 1 / self.unit_sizes[self.unit_of], size)
+        return counts.astype(np.float64)
+
+    @torch.no_grad()
+    def _scored(self, windows: Indices) -> Tensor:
+        ensemble = self._ensemble
+        logits = torch.empty(len(windows), len(ensemble.labels), device=ensemble.device)
+        if ensemble.adapted:
+            for batch in batches_by_length([self._tokens[0][i] for i in windows]):
+                logits[batch] = self.logits(windows[batch], True)
+        else:
+            for start in range(0, len(windows), _CACHED_BATCH):
+                part = slice(start, start + _CACHED_BATCH)
+                logits[part] = self.logits(windows[part], False)
+        return logits
