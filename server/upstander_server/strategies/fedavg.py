@@ -1,0 +1,110 @@
+"""FedAvg: the mean of the sites' changes after local steps, weighted by shard size."""
+
+import logging
+import math
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
+
+from upstander_common import messages
+from upstander_common.layout import Layout, Vector
+from upstander_common.messages import Ask, Task
+from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.wire import new_message
+from upstander_server.optimiser import Optimiser, step_size
+from upstander_server.roster import Roster
+from upstander_server.rounds import Round
+from upstander_server.selection import Selection
+
+log = logging.getLogger("upstander.server")
+
+# A round that reaches less than this share of a usual round's data takes a shorter step.
+_THIN_ROUND = 0.5
+
+
+class FedAvg(Strategy):
+    """One phase of a run. Sizes are noised counts, and updates are added up as they come."""
+
+    def __init__(
+        self,
+        plan: ResolvedPlan,
+        phase: PhaseName,
+        start: Vector,
+        roster: Roster,
+        selection: Selection,
+    ) -> None:
+        self.plan, self.phase, self.roster, self.selection = plan, phase, roster, selection
+        self.size = Layout(plan.resolved.tensors).trained(phase)
+        self.optimiser = Optimiser(start, self.size, plan.federation.momentum)
+        self.round = Round(0, phase, [], plan.federation.max_update_bytes)
+
+    def task(self) -> Task:
+        rate = step_size(self.plan, self.phase, self._usual_weight())
+        return Task(round=self.round.number, phase=self.phase, step_size=rate)
+
+    def begin_round(self, number: int) -> None:
+        selected = self.selection.choose(self.roster.trainers(), self.phase)
+        self.round = Round(number, self.phase, selected, self.round.max_bytes)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self.begin_round(server_round)
+        content = messages.request(self.plan, self.task(), arrays)
+        return [new_message(content, node, Ask.TRAIN) for node in self.round.selected]
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        total, included = np.zeros(self.size), []
+
+        def add(node: int, content: RecordDict) -> None:
+            change = messages.read_vector(content.get("vector"), self.size)
+            total[:] += self.roster.weights[node] * change.astype(np.float64)
+            included.append(node)
+
+        self.round.take(self.round.selected, replies, add)
+        self.apply(total, included)
+        arrays = messages.vector_record(self.optimiser.current) if self.round.applied else None
+        return arrays, MetricRecord({"sites": len(included)})
+
+    def weighted_changes(self, secure_sum: NDArray[np.float64]) -> NDArray[np.float64]:
+        """In a secure sum each site has scaled its own change by its share of the round's data."""
+        return secure_sum * sum(self.roster.weights[node] for node in self.round.selected)
+
+    def apply(self, weighted_changes: NDArray[np.float64], included: Collection[int]) -> None:
+        quorum = math.ceil(self.plan.federation.quorum * len(self.round.selected) - 1e-9)
+        self.round.applied = len(included) >= max(quorum, 1)
+        if self.round.applied:
+            weight = sum(self.roster.weights[node] for node in included)
+            # Without the floor, a round of only tiny shards would move the model by their noise.
+            self.optimiser.step(
+                weighted_changes / max(weight, _THIN_ROUND * self._usual_weight(), 1)
+            )
+
+    def _usual_weight(self) -> float:
+        weights = self.roster.weights
+        return sum(weights.values()) * min(self.plan.sites_per_round / len(weights), 1)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Nothing: the ServerApp scores the running average, on a schedule of its own."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return None
+
+    def summary(self) -> None:
+        log.info(
+            "Training the %s with %s: %s rounds, %s values in an update, step size %.3g.",
+            "heads" if self.phase == "heads" else "adapters and heads",
+            *(type(self).__name__, self.plan.rounds(self.phase), f"{self.size:,}"),
+            self.task().step_size,
+        )

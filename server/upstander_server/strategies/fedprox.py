@@ -1,0 +1,11 @@
+"""FedProx: FedAvg, with μ/2·‖w − w_global‖² added to each site's loss."""
+
+from upstander_common.messages import Task
+from upstander_server.strategies.fedavg import FedAvg
+
+
+class FedProx(FedAvg):
+    """The term depends on no data, so a site adds its gradient after the clip and the noise."""
+
+    def task(self) -> Task:
+        return super().task().model_copy(update={"proximal_mu": self.plan.federation.proximal_mu})
