@@ -1,0 +1,77 @@
+"""`demo`: a small private federation on the bundled sentences."""
+
+import itertools
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from upstander.cli.detect import show_explanation, show_verdict
+from upstander.cli.federate import show_summary, simulation_defaults
+from upstander.cli.output import stderr, stdout
+
+# A few hundred messages drown in the noise of ε = 1, which needs tens of thousands.
+_SETTINGS = (
+    "federation.clients=3",
+    "federation.participation=1",
+    "federation.rounds=40",
+    "federation.alpha=5",
+    "privacy.epsilon=8",
+    "training.public_examples=false",
+    "training.heads.max_drift=6",
+)
+_NEW_MESSAGES = (
+    "Thanks for the lift home, see you at practice on Thursday!",
+    "Our neighbours invited us over for Eid and the food was wonderful.",
+    "Women are too stupid for this job, go back to the kitchen.",
+    "Shut up grandpa, you are too old to have an opinion.",
+    "Your religion is a disease and everyone who prays is a brainwashed freak.",
+    "Go back to your own country, we don't want dirty foreigners here.",
+)
+_EXPLAINED = _NEW_MESSAGES[2]
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder. runs/demo if unset.")
+    ] = None,
+) -> None:
+    """Train on a small bundled corpus, then show verdicts and an explanation."""
+    from upstander import Detector
+    from upstander.draft import Draft
+    from upstander.simulation.corpus import Corpus
+    from upstander.simulation.run import simulate
+    from upstander_client.data.bundled import bundled_examples
+    from upstander_client.data.split import position, write_csv
+    from upstander_common.files import check_unused, is_unused
+
+    folders = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
+    out = out or next(filter(is_unused, folders))
+    check_unused(out)
+    examples = bundled_examples()
+    stdout.print(f"Three sites will train together on {len(examples)} model-written messages.")
+    with tempfile.TemporaryDirectory() as scratch:
+        train, test = Path(scratch, "train.csv"), Path(scratch, "test.csv")
+        write_csv(train, (e for e in examples if position(e.unit) >= 0.12))
+        write_csv(test, (e for e in examples if position(e.unit) < 0.12))
+        corpus = Corpus.read([train], test=test)
+        defaults = simulation_defaults(corpus.labels, validated=True)
+        plan = Draft.load(overrides=_SETTINGS).with_defaults(defaults).plan()
+        summary = simulate(corpus, plan, out, stderr, quiet=True)
+    show_summary(summary)
+    stdout.print("That accuracy is no benchmark: the corpus is small, model-written and easy.")
+    detector = Detector.load(out / "model")
+    stdout.print("\nVerdicts on messages that it has not seen:")
+    for text, verdict in zip(_NEW_MESSAGES, detector.predict(_NEW_MESSAGES), strict=True):
+        show_verdict(text, verdict)
+    stdout.print("\nWhy:")
+    show_explanation(_EXPLAINED, detector.explain(_EXPLAINED))
+    program = shlex.quote(sys.argv[0]) if sys.argv[0].startswith(".") else "upstander"
+    model = shlex.quote(str(out / "model"))
+    stdout.print(
+        f'\nNext, try your own message:\n  {program} explain --model {model} "a message"'
+        f"\nor get real tweets to train on:\n  {program} data fetch sosnet"
+    )

@@ -1,0 +1,168 @@
+"""`simulate`, `init`, `server` and `client`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from upstander.cli import options
+from upstander.cli.output import print_json, printable, start_logging, stderr, stdout
+
+# A simulation notices a dead process at once, and its clients queue for the same cores.
+_NO_HURRY = {f"federation.{k}": 86_400 for k in ("deadline", "start_timeout", "prepare_timeout")}
+
+
+def simulation_defaults(labels: list[str], validated: bool) -> dict[str, Any]:
+    return _NO_HURRY | {"model.labels": labels} | ({"evaluation.holdout": 0} if validated else {})
+
+
+def simulate(
+    data: Annotated[
+        list[Path],
+        typer.Option(metavar="FILE", help="One file to split among the sites, or one for each."),
+    ],
+    out: options.Out,
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    val: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Public data for the validation curve.")
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Data to score the final model on.")
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep encoded messages here, for later runs.")
+    ] = None,
+    seeded: Annotated[
+        bool, typer.Option("--seeded", help="Repeatable noise. The model then has no guarantee.")
+    ] = False,
+    as_json: options.Json = False,
+    preset: options.Preset = None,
+    plan: options.PlanFile = None,
+    overrides: options.Overrides = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    author_column: options.AuthorColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Run a whole federation on this machine, with real processes and connections."""
+    from upstander.draft import Draft
+    from upstander.simulation.corpus import Corpus
+    from upstander_client.data.header import Columns
+    from upstander_common.files import check_unused
+
+    check_unused(out)
+    draft, files = Draft.load(preset, plan, overrides or ()), [*data, *(more or [])]
+    options.author_column_needs_author_unit(author_column, draft.get("privacy.unit"))
+    if len(files) > 1:
+        draft = draft.with_sites(len(files), "one site for each --data file")
+    columns = Columns(text_column, label_column, author_column, encoding)
+    corpus = Corpus.read(files, val, test, columns, draft.get("privacy.unit") == "author")
+    draft = draft.with_defaults(simulation_defaults(corpus.labels, val is not None))
+    checked = options.plan_with_harmless_labels(draft)
+    harmless = ", ".join(checked.model.harmless_labels) or "none"
+    stderr.print(printable(f"Labels: {', '.join(checked.model.labels)}. Harmless: {harmless}."))
+
+    from upstander.simulation import run
+
+    summary = run.simulate(corpus, checked, out, stderr, cache, seeded)
+    if as_json:
+        print_json(summary)
+        return
+    show_summary(summary)
+    stdout.print(f'Next: upstander explain --model {shlex.quote(str(out / "model"))} "a message"')
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    from upstander_common.model_folder import round_up
+
+    sites = summary["sites"].values()
+    stdout.print(
+        f"Trained for {summary['rounds']} rounds on {len(sites)} sites in "
+        f"{summary['seconds']:.0f} s. "
+        f"The largest update was {summary['largest_update_bytes']:,} bytes."
+    )
+    spent = [site["epsilon"] for site in sites]
+    if None not in spent:
+        delta = next(iter(sites))["delta"]
+        stdout.print(
+            f"The most that any site spent: ε = {round_up(max(spent)):g} at δ = {delta:g}."
+        )
+    if own := summary["accuracy"]:
+        stdout.print(f"{own['source'].title()} accuracy: {own['value']:.1%} ± {own['margin']:.1%}.")
+    if test := summary["test"]:
+        stdout.print(
+            f"Test accuracy: {test['accuracy']:.1%} on {test['rows']:,} rows, "
+            f"macro F1 {test['macro_f1']:.3f}."
+        )
+
+
+def init(
+    out: options.Out,
+    sites: Annotated[int, typer.Option(min=1, help="How many sites train.")],
+    host: Annotated[str, typer.Option(help="Where sites reach the server.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65_535)] = 7441,
+    public_site: Annotated[
+        bool, typer.Option("--public-site", help="Add a site that validates on public data.")
+    ] = False,
+    preset: options.Preset = None,
+    plan: options.PlanFile = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Write the folders of a federation: the plan, certificates, policies and ledgers."""
+    from upstander.draft import Draft
+    from upstander_common.files import check_unused
+
+    check_unused(out)
+    draft = Draft.load(preset, plan, overrides or ()).with_sites(sites, "--sites")
+    draft = draft.with_defaults({"evaluation.holdout": 0} if public_site else {})
+    checked = options.plan_with_harmless_labels(draft)
+
+    from upstander.provision.folders import provision
+    from upstander.provision.resolve import resolve
+    from upstander_common.model_folder import guarantee
+
+    resolved = resolve(checked)
+    provision(out, resolved, host, port, public_site)
+    stdout.print(guarantee(resolved))
+    stdout.print(
+        f"Give each site its own folder in {out} by a secure route, and keep "
+        f"{out / 'authority'} away from the server's machine. Then run:\n"
+        f"  upstander server {shlex.quote(str(out / 'server'))}\n"
+        f"  upstander client {shlex.quote(str(out / 'site-01'))} --data FILE    (at each site)"
+    )
+
+
+def server(folder: Annotated[Path, typer.Argument(help="The server's folder from init.")]) -> None:
+    """Coordinate a run. The server never sees a message."""
+    from upstander_server.app import serve
+
+    start_logging()
+    serve(folder)
+
+
+def client(
+    folder: Annotated[Path, typer.Argument(help="This site's folder from init.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's labelled messages.")],
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for a server that is away.")
+    ] = 600,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    author_column: options.AuthorColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Take part in a run as one site. No message leaves this machine."""
+    from upstander_client.data.header import Columns
+    from upstander_client.site import Site
+
+    start_logging()
+    with Site(folder, data, Columns(text_column, label_column, author_column, encoding)) as site:
+        options.author_column_needs_author_unit(author_column, site.policy.unit)
+        site.log.info("%s: %s.", data, site.data.summary)
+
+        from upstander_client.app import SiteApp
+        from upstander_client.connection import take_part
+        from upstander_client.responder import Responder
+
+        take_part(SiteApp(Responder(site)), wait)

@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from upstander_common.errors import UpstanderError
+
+if TYPE_CHECKING:
+    from upstander.draft import Draft
+    from upstander_common.plan import Plan
+
+
+def _in_panel(panel: str, name: str, metavar: str, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def _column(role: str) -> object:
+    text = f"The {role} column's name, or its number if the file has no header."
+    return _in_panel("Reading files", f"--{role}-column", "NAME", text)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder to write to.")]
+ModelFolder = Annotated[Path, typer.Option("--model", metavar="DIR", help="A trained model.")]
+
+TextColumn = Annotated[str | None, _column("text")]
+LabelColumn = Annotated[str | None, _column("label")]
+AuthorColumn = Annotated[str | None, _column("author")]
+Encoding = Annotated[
+    str | None,
+    _in_panel("Reading files", "--encoding", "NAME", "Such as cp1252. Detected if unset."),
+]
+
+Preset = Annotated[str | None, _in_panel("Plan", "--preset", "NAME", "edge (default) or paper.")]
+PlanFile = Annotated[Path | None, _in_panel("Plan", "--plan", "FILE", "A plan in TOML.")]
+Overrides = Annotated[
+    list[str] | None, _in_panel("Plan", "--set", "KEY=VALUE", "Change one setting. Repeatable.")
+]
+
+
+def plan_with_harmless_labels(draft: "Draft") -> "Plan":
+    """If no label has a usual harmless name, ask at a terminal and refuse anywhere else."""
+    plan = draft.plan()
+    if plan.model.harmless is not None or plan.model.harmless_labels:
+        return plan
+    labels = ", ".join(plan.model.labels)
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UpstanderError(
+            f"which of the labels {labels} are harmless? Say so with --set model.harmless=LABEL, "
+            "with commas between several, or --set model.harmless=[] if none is."
+        )
+    answer = typer.prompt(f"Which of {labels!r} are harmless? Use commas between several", err=True)
+    return draft.with_defaults({"model.harmless": answer}).plan()
+
+
+def author_column_needs_author_unit(column: str | None, unit: str) -> None:
+    if column and unit != "author":
+        raise UpstanderError(
+            "--author-column has no effect while the privacy unit is the message. "
+            'Set privacy.unit = "author" in the plan.'
+        )

@@ -1,0 +1,108 @@
+"""`privacy`: what a site has spent, or what a plan would cost."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from upstander.cli import options
+from upstander.cli.output import print_json, print_table, stdout
+from upstander_common.errors import UpstanderError
+
+_RECENT = 10
+
+
+def privacy(
+    folder: Annotated[
+        Path | None, typer.Argument(help="A site's folder. Leave it out to cost a plan.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List all that left the site, not only the latest.")
+    ] = False,
+    as_json: options.Json = False,
+    preset: options.Preset = None,
+    plan: options.PlanFile = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Show what a site has spent and sent, or what a plan would cost."""
+    from upstander.draft import Draft
+    from upstander_common.folders import SITE
+
+    if folder and (preset or plan or overrides):
+        raise UpstanderError("give a site's folder or a plan, not both.")
+    if folder and not (folder / SITE).is_file():
+        raise UpstanderError(f"{folder} is not a site's folder: it has no {SITE}.")
+    drafted = None if folder else Draft.load(preset, plan, overrides or ()).plan()
+
+    from upstander_client.privacy.statement import forecast, statement
+
+    result = forecast(drafted) if drafted else statement(folder or Path())
+    if as_json:
+        print_json(result)
+    elif drafted:
+        _show_forecast(result)
+    else:
+        _show_statement(result, everything)
+
+
+def _epsilon(value: float | None) -> str:
+    from upstander_common.model_folder import round_up
+
+    return "unbounded" if value is None else f"{round_up(value):g}"
+
+
+def _show_cost(result: dict[str, Any], verb: str) -> None:
+    if result["epsilon"] is None:
+        stdout.print("No privacy guarantee: data is released without secret noise.")
+        return
+    stdout.print(
+        f"The most exposed {result['unit']} {verb} ε = {_epsilon(result['epsilon'])} "
+        f"at δ = {result['delta']:g}."
+    )
+    if result["epsilon_if_sum_broken"] != result["epsilon"]:
+        broken = _epsilon(result["epsilon_if_sum_broken"])
+        stdout.print(f"That relies on the secure sum. If it were broken, ε = {broken}.")
+
+
+def _show_events(events: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (f"{e['noise_multiplier']:.4g}", f"{e['sample_rate']:.4g}", f"{e['steps']:,}")
+        for e in events
+    ]
+    stdout.print()
+    print_table(("Noise multiplier", "Sample rate", "Steps"), rows, left=0)
+
+
+def _show_forecast(result: dict[str, Any]) -> None:
+    _show_cost(result, "would spend at most")
+    stdout.print(f"A site joins at most {result['rounds_per_site']} rounds.")
+    stdout.print("The rows are the label count, then the steps of each phase.")
+    _show_events(result["events"])
+
+
+def _show_statement(result: dict[str, Any], everything: bool) -> None:
+    _show_cost(result, "has spent")
+    if result["epsilon"] is not None:
+        left = int(result["epsilon_left"] * 1000) / 1000
+        stdout.print(f"That leaves {left:g} of its lifetime ε of {result['lifetime_epsilon']:g}.")
+    sent = result["sent"]
+    if not sent:
+        stdout.print("Nothing has left this site.")
+        return
+    _show_events(result["events"])
+    stdout.print()
+    runs = [(r["run"], r["started"], r["mode"], _epsilon(r["epsilon"])) for r in result["runs"]]
+    print_table(("Run", "Started", "Mode", "ε alone"), runs, left=3)
+    by_kind: dict[str, list[int]] = {}
+    for item in sent:
+        by_kind.setdefault(item["kind"], []).append(item["bytes"])
+    stdout.print()
+    totals = [(kind, f"{len(sizes):,}", f"{sum(sizes):,}") for kind, sizes in by_kind.items()]
+    print_table(("All that left this site", "Times", "Bytes"), totals)
+    shown = sent if everything else sent[-_RECENT:]
+    stdout.print()
+    rows = [(s["time"], s["kind"], str(s["round"] or ""), f"{s['bytes']:,}") for s in shown]
+    print_table(("When", "What", "Round", "Bytes"), rows, left=2)
+    if len(shown) < len(sent):
+        stdout.print(f"The latest {len(shown)} of {len(sent):,}. --all lists every one.")

@@ -1,0 +1,84 @@
+"""Download SOSNet, check it, and make the five-class split."""
+
+import hashlib
+import http.client
+import io
+import re
+import tempfile
+import urllib.request
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from upstander_client.data.clean import Example, clean
+from upstander_client.data.header import Columns
+from upstander_client.data.split import position, write_csv
+from upstander_client.data.table import Table
+from upstander_common.errors import UpstanderError
+from upstander_common.files import check_unused
+from upstander_common.labels import SOSNET
+
+MAX_BYTES = 50_000_000
+
+_NOT_COMPARED = re.compile(r"https?://\S+|@\w+|[\W_]")
+_PARTS = {"test": (0.0, 0.10), "val": (0.10, 0.15), "train": (0.15, 1.0)}
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str
+    sha256: str
+    """Of the CSV inside the archive."""
+
+
+SOSNET_SOURCE = Source(
+    "https://raw.githubusercontent.com/polaternez/SampleDatasets/"
+    "aee84b140eee3be3bb247c2774a4374367b28081/cyberbullying_tweets.zip",
+    "2e88deb41537cab09e9490f659c6c5d9e0ce9ebe9396f1329b7c5685cb3796b3",
+)
+SOSNET_CREDIT = (
+    'SOSNet was collected and labelled by Wang, Fu and Lu (2020), "SOSNet". It holds real abuse, '
+    "and no licence for it is known."
+)
+
+
+def fetch_sosnet(source: Source, out: Path) -> dict[str, int]:
+    """Rows by file. Tweets are compared by their letters and digits, without URLs and mentions,
+    so that near copies cannot land on both sides of the split.
+    """
+    check_unused(out)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "sosnet.csv")
+        path.write_bytes(_download(source))
+        rows = {row.number: row for row in Table(path, Columns(encoding="utf-8"))}
+    forms = (replace(row, text=_NOT_COMPARED.sub("", row.text.lower())) for row in rows.values())
+    kept = [Example(rows[e.row.number], e.text) for e in clean(forms).examples if e.label in SOSNET]
+    out.mkdir(parents=True, exist_ok=True)
+    counts = {}
+    for name, (low, high) in _PARTS.items():
+        part = [example for example in kept if low <= position(f"split {example.text}") < high]
+        write_csv(out / f"{name}.csv", part)
+        counts[f"{name}.csv"] = len(part)
+    return counts
+
+
+def _download(source: Source) -> bytes:
+    try:
+        with urllib.request.urlopen(source.url, timeout=60) as response:
+            archive = response.read(MAX_BYTES)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UpstanderError(
+            f"could not download {source.url} ({error}). Check the network, or give --url."
+        ) from None
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as files:
+            name = min((name for name in files.namelist() if name.endswith(".csv")), key=len)
+            data = files.open(name).read(MAX_BYTES)
+    except (zipfile.BadZipFile, ValueError):
+        raise UpstanderError(f"{source.url} is not a zip archive that holds a CSV file.") from None
+    if (found := hashlib.sha256(data).hexdigest()) != source.sha256:
+        raise UpstanderError(
+            f"{source.url} has changed: its SHA-256 is {found}, not {source.sha256}. "
+            "Nothing was written."
+        )
+    return data

@@ -1,0 +1,1 @@
+"""`init`: the resolved plan, the certificates and the folders of a federation."""

@@ -1,0 +1,50 @@
+"""A process of a simulation: the server, or a worker that hosts some of the clients."""
+
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Literal
+
+from upstander_common.errors import UpstanderError
+from upstander_common.settings import Settings
+
+USERS_MISTAKE = 3
+
+
+class Job(Settings):
+    role: Literal["server", "worker"]
+    out: Path
+    sites: tuple[str, ...] = ()
+    cache: Path | None = None
+
+
+def main() -> None:
+    job = Job.model_validate_json(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("upstander").setLevel(logging.INFO)
+    try:
+        if job.role == "server":
+            from upstander_server.app import serve
+
+            serve(job.out / "server")
+        else:
+            from upstander.simulation.worker import host_clients
+
+            host_clients(job.out, job.sites, job.cache)
+    except (UpstanderError, OSError) as error:
+        print(" ".join(str(error).split()), file=sys.stderr, flush=True)
+        os._exit(USERS_MISTAKE)
+    os._exit(0)
+
+
+def _exit_with_parent() -> None:
+    """The pipe closes however the parent ends, even by kill -9."""
+    sys.stdin.read()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

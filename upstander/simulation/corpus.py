@@ -1,0 +1,74 @@
+"""The files of a simulation: read, checked against each other, and dealt to the sites."""
+
+import hmac
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from upstander_client.data.clean import Cleaned, Example, check_labels, clean
+from upstander_client.data.header import Columns
+from upstander_client.data.split import shards
+from upstander_client.data.table import Table
+from upstander_common.errors import UpstanderError
+from upstander_common.plan import Plan
+
+
+def read_training_files(paths: Sequence[Path], columns: Columns, by_author: bool) -> list[Cleaned]:
+    """Authors get pseudonyms under a key that is then forgotten, so no shard holds a name."""
+    key = os.urandom(32)
+
+    def pseudonym(name: str) -> str:
+        return hmac.digest(key, name.encode(errors="surrogatepass"), "sha256")[:16].hex()
+
+    tables = (Table(path, columns, pseudonym=pseudonym if by_author else None) for path in paths)
+    return [clean(table, by_author) for table in tables]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    data: Sequence[Path]
+    training: list[Cleaned]
+    val: Path | None
+    test: Path | None
+    columns: Columns
+    held: dict[Path, Cleaned]
+
+    @classmethod
+    def read(
+        cls,
+        data: Sequence[Path],
+        val: Path | None = None,
+        test: Path | None = None,
+        columns: Columns | None = None,
+        by_author: bool = False,
+    ) -> "Corpus":
+        columns = columns or Columns()
+        held = {path: clean(Table(path, columns)) for path in (val, test) if path}
+        corpus = cls(data, read_training_files(data, columns, by_author), val, test, columns, held)
+        empty = [path for path, cleaned in held.items() if not cleaned.examples]
+        if empty or not corpus.labels:
+            raise UpstanderError(f"{(empty or data)[0]}: no row has both a message and a label.")
+        return corpus
+
+    @property
+    def labels(self) -> list[str]:
+        return sorted({label for cleaned in self.training for label in cleaned.labels})
+
+    def deal(self, plan: Plan, say: Callable[[str], None]) -> list[list[Example]]:
+        """A shard for each site, with nothing in it that is also validated or tested on."""
+        for path, cleaned in [*zip(self.data, self.training, strict=True), *self.held.items()]:
+            check_labels(path, cleaned.labels, plan.model.labels)
+            say(f"{path}: {cleaned.summary}.")
+        seen = {e.identity for held in self.held.values() for e in held.examples + held.conflicting}
+        kept = [
+            [e for e in cleaned.examples if e.identity not in seen] for cleaned in self.training
+        ]
+        removed = sum(len(cleaned.examples) for cleaned in self.training) - sum(map(len, kept))
+        if not any(kept):
+            raise UpstanderError("every training message also occurs in --val or --test.")
+        if self.held:
+            say(f"Removed {removed:,} training messages that also occur in --val or --test.")
+        if len(kept) > 1:
+            return kept
+        return shards(kept[0], plan.federation.clients, plan.federation.alpha, plan.seed)

@@ -1,0 +1,78 @@
+"""A simulation's progress bar, with an estimate of the time left."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from upstander.simulation.processes import Processes
+from upstander_common.folders import ROUNDS
+from upstander_common.plan import PHASES, Plan
+
+# The time of one example's gradient, over the time to encode it. Only a first guess for a phase.
+_RELATIVE_COST = {"heads": 0.005, "adapters": 1.3}
+_REFRESH_SECONDS = 0.2
+_PLAIN_LINE_SECONDS = 20
+
+Line = dict[str, Any]
+
+
+def read_rounds(path: Path) -> list[Line]:
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def seconds_left(
+    plan: Plan, elapsed: float, encoded: float, rounds: Sequence[Line]
+) -> float | None:
+    """`encoded` is the share of messages encoded. A phase's own rounds replace the first guess."""
+    if not encoded:
+        return None
+    encoding = max(elapsed - sum(line["seconds"] for line in rounds), 0.0) / encoded
+    left = encoding * (1 - encoded)
+    current = PHASES.index(rounds[-1]["phase"]) if rounds else 0
+    for phase in PHASES[current:]:
+        done = [line["seconds"] for line in rounds if line["phase"] == phase]
+        passes = plan.federation.participation * plan.phase(phase).sample_rate * plan.steps(phase)
+        each = sum(done) / len(done) if done else encoding * passes * _RELATIVE_COST[phase]
+        left += each * (plan.rounds(phase) - len(done))
+    return left
+
+
+def watch(
+    processes: Processes, plan: Plan, out: Path, rows_by_site: Mapping[str, int], console: Console
+) -> None:
+    """Until the run ends. Where there is no terminal, a plain line now and then."""
+    columns = (TextColumn("{task.description}"), BarColumn(20), TaskProgressColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    started = last_line = time.monotonic()
+    encoded, at_last_site = 0.0, 0.0
+    with bar:
+        task = bar.add_task("Starting", total=1)
+        while processes.running():
+            elapsed, rounds = time.monotonic() - started, read_rounds(out / "server" / ROUNDS)
+            ready = [rows for site, rows in rows_by_site.items() if site in processes.ready]
+            if (share := sum(ready) / sum(rows_by_site.values())) > encoded:
+                encoded, at_last_site = share, elapsed
+            spent = at_last_site + sum(line["seconds"] for line in rounds)
+            left = seconds_left(plan, spent, encoded, rounds)
+            status = f"Encoding messages: {len(ready)}/{len(rows_by_site)} sites"
+            if rounds:
+                status = f"Round {len(rounds)}/{plan.federation.rounds} ({rounds[-1]['phase']})"
+                if scored := [line["accuracy"] for line in rounds if line["accuracy"]]:
+                    status += f", accuracy {scored[-1]['value']:.1%}"
+            if left is not None:
+                left = max(left - (elapsed - spent), 1)
+                status += f", about {timedelta(seconds=round(left))} left"
+            bar.update(
+                task, description=status, completed=elapsed / (elapsed + left) if left else 0
+            )
+            if bar.disable and time.monotonic() - last_line > _PLAIN_LINE_SECONDS:
+                console.print(status)
+                last_line = time.monotonic()
+            time.sleep(_REFRESH_SECONDS)

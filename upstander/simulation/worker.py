@@ -1,0 +1,74 @@
+"""Several real clients in one process, sharing the frozen weights."""
+
+import hashlib
+import queue
+import random
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable, Mod
+
+from upstander_client.app import SiteApp
+from upstander_client.connection import take_part
+from upstander_client.data.header import Columns
+from upstander_client.privacy.noise import Randomness
+from upstander_client.responder import Responder
+from upstander_client.site import Site
+from upstander_common import messages
+from upstander_common.errors import Reason
+from upstander_common.folders import PLAN
+from upstander_common.messages import Ask
+from upstander_common.plan import ResolvedPlan
+from upstander_common.wire import error_reply
+
+SHARD = "data.csv"
+
+
+def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
+    plan = ResolvedPlan.read(out / "server" / PLAN)
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def client(name: str) -> None:
+        key = hashlib.sha256(f"{plan.seed} {name}".encode()).digest()
+        try:
+            with Site(out / name, out / name / SHARD, Columns(encoding="utf-8"), cache) as site:
+                responder = Responder(site, Randomness(key if plan.resolved.seeded else None))
+                take_part(SiteApp(responder, [_announce(name), dropping_out(plan, name)]))
+        except BaseException as error:
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
+
+    for name in names:
+        threading.Thread(target=client, args=(name,), daemon=True).start()
+    for _ in names:
+        if error := outcomes.get():
+            raise error
+
+
+def dropping_out(plan: ResolvedPlan, name: str) -> Mod:
+    """Miss `federation.dropout` of the rounds; in a secure sum, at any one of its stages."""
+
+    def mod(message: Message, context: Context, answer: ClientAppCallable) -> Message:
+        task = messages.read_task(message.content)
+        dice = random.Random(f"{plan.seed} {name} {task.round} {task.attempt}")
+        stage = dice.choice(messages.SECURE_STAGES if plan.secure else [Ask.TRAIN])
+        if message.metadata.message_type == stage and dice.random() < plan.federation.dropout:
+            return error_reply(Reason.UNAVAILABLE, message)
+        return answer(message, context)
+
+    return mod
+
+
+def _announce(name: str) -> Mod:
+    """Tell the parent's progress bar when this site has encoded its messages."""
+
+    def mod(message: Message, context: Context, answer: ClientAppCallable) -> Message:
+        reply = answer(message, context)
+        if message.metadata.message_type == Ask.JOIN:
+            print(name, flush=True)
+        return reply
+
+    return mod
