@@ -6,4 +6,7 @@ import upstander_common  # noqa: F401  (turns Flower's telemetry off before anyt
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
+# oneDNN keeps a kernel for every batch shape, and batches of text come in thousands of shapes.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "16")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

@@ -58,7 +58,9 @@ class Releases:
         self._cache = FeatureCache(site.cache)
         with self._ensemble.lock:
             adapters = plan.rounds("adapters") > 0
-            self._shard = Shard(self._examples["trained"], self._ensemble, self._cache, adapters)
+            self._shard = Shard(
+                self._examples["trained"], self._ensemble, self._cache, adapters, site.encoded
+            )
             self._public = self._workshop.public_examples
 
     @cached_property

@@ -15,6 +15,8 @@ from upstander_client.privacy.policy import Policy
 from upstander_common.errors import UpstanderError
 from upstander_common.folders import LEDGER, POLICY, SITE, Credentials, SiteSettings
 
+_SLOW_ROWS = 1000
+
 
 class Site:
     """Holds the folder's lock until it is closed, so two clients can never both spend."""
@@ -30,6 +32,7 @@ class Site:
         self.policy = Policy.read(folder / POLICY)
         self.credentials = Credentials.read(folder)
         self.log = logging.getLogger(f"upstander.{self.settings.name}")
+        self._tenths_encoded = 0
         self._lock = FileLock(folder / "client.lock", thread_local=False)
         try:
             self._lock.acquire(timeout=0)
@@ -53,6 +56,12 @@ class Site:
                     f'{self.folder / POLICY} says unit = "{self.policy.unit}", but the ledger has '
                     f"booked by {run.unit}, and one budget cannot be turned into the other."
                 )
+
+    def encoded(self, share: float) -> None:
+        """Encoding a large file takes minutes, so the operator hears of every tenth."""
+        if int(10 * share) > self._tenths_encoded and len(self.data.examples) >= _SLOW_ROWS:
+            self._tenths_encoded = int(10 * share)
+            self.log.info("Encoded %d%% of the messages.", 100 * share)
 
     def close(self) -> None:
         self._lock.release()

@@ -17,7 +17,9 @@ class Validator:
         examples = [e for e in site.data.examples if e.label in plan.model.labels]
         adapters = plan.rounds("adapters") > 0
         with self._ensemble.lock:
-            self.shard = Shard(examples, self._ensemble, FeatureCache(site.cache), adapters)
+            self.shard = Shard(
+                examples, self._ensemble, FeatureCache(site.cache), adapters, site.encoded
+            )
 
     def score(self, vector: Vector) -> NDArray[np.float64]:
         """How many messages are right, and how many wrong."""

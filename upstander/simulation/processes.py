@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -22,7 +23,7 @@ class Processes:
     """Guarantee: none outlives the `with` block, or this process."""
 
     def __init__(self, out: Path) -> None:
-        self.ready: set[str] = set()
+        self.encoded: dict[str, float] = {}
         self._out = out
         self._children: list[tuple[subprocess.Popen[str], Path]] = []
 
@@ -52,6 +53,8 @@ class Processes:
 
     def _spawn(self, job: Job, log: Path, threads: int) -> None:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+        # Clients take turns, so they can reuse each other's freed memory.
+        limits["MALLOC_ARENA_MAX"] = "1"
         with log.open("w") as errors:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "upstander.simulation.child"],
@@ -68,7 +71,9 @@ class Processes:
 
     def _listen(self, lines: IO[str]) -> None:
         for line in lines:
-            self.ready = self.ready | {line.strip()}
+            with suppress(ValueError):  # A library may print a line of its own.
+                site, share = line.split()
+                self.encoded[site] = float(share)
 
     def __enter__(self) -> Self:
         return self

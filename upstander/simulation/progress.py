@@ -16,6 +16,7 @@ from upstander_common.plan import PHASES, Plan
 
 # The time of one example's gradient, over the time to encode it. Only a first guess for a phase.
 _RELATIVE_COST = {"heads": 0.005, "adapters": 1.3}
+_ENOUGH_TO_ESTIMATE = 0.03
 _REFRESH_SECONDS = 0.2
 _PLAIN_LINE_SECONDS = 20
 
@@ -31,7 +32,7 @@ def seconds_left(
     plan: Plan, elapsed: float, encoded: float, rounds: Sequence[Line]
 ) -> float | None:
     """`encoded` is the share of messages encoded. A phase's own rounds replace the first guess."""
-    if not encoded:
+    if encoded < _ENOUGH_TO_ESTIMATE:
         return None
     encoding = max(elapsed - sum(line["seconds"] for line in rounds), 0.0) / encoded
     left = encoding * (1 - encoded)
@@ -51,23 +52,19 @@ def watch(
     columns = (TextColumn("{task.description}"), BarColumn(20), TaskProgressColumn())
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     started = last_line = time.monotonic()
-    encoded, at_last_site = 0.0, 0.0
     with bar:
         task = bar.add_task("Starting", total=1)
         while processes.running():
             elapsed, rounds = time.monotonic() - started, read_rounds(out / "server" / ROUNDS)
-            ready = [rows for site, rows in rows_by_site.items() if site in processes.ready]
-            if (share := sum(ready) / sum(rows_by_site.values())) > encoded:
-                encoded, at_last_site = share, elapsed
-            spent = at_last_site + sum(line["seconds"] for line in rounds)
-            left = seconds_left(plan, spent, encoded, rounds)
-            status = f"Encoding messages: {len(ready)}/{len(rows_by_site)} sites"
+            done = sum(processes.encoded.get(site, 0) * n for site, n in rows_by_site.items())
+            encoded = done / sum(rows_by_site.values())
+            left = seconds_left(plan, elapsed, encoded, rounds)
+            status = f"Encoding messages: {encoded:.0%}"
             if rounds:
                 status = f"Round {len(rounds)}/{plan.federation.rounds} ({rounds[-1]['phase']})"
                 if scored := [line["accuracy"] for line in rounds if line["accuracy"]]:
                     status += f", accuracy {scored[-1]['value']:.1%}"
             if left is not None:
-                left = max(left - (elapsed - spent), 1)
                 status += f", about {timedelta(seconds=round(left))} left"
             bar.update(
                 task, description=status, completed=elapsed / (elapsed + left) if left else 0

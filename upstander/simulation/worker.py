@@ -26,6 +26,12 @@ from upstander_common.wire import error_reply
 SHARD = "data.csv"
 
 
+class _WatchedSite(Site):
+    def encoded(self, share: float) -> None:
+        """For the parent's progress bar."""
+        print(self.settings.name, share, flush=True)
+
+
 def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
     plan = ResolvedPlan.read(out / "server" / PLAN)
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
@@ -33,9 +39,11 @@ def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
     def client(name: str) -> None:
         key = hashlib.sha256(f"{plan.seed} {name}".encode()).digest()
         try:
-            with Site(out / name, out / name / SHARD, Columns(encoding="utf-8"), cache) as site:
+            with _WatchedSite(
+                out / name, out / name / SHARD, Columns(encoding="utf-8"), cache
+            ) as site:
                 responder = Responder(site, Randomness(key if plan.resolved.seeded else None))
-                take_part(SiteApp(responder, [_announce(name), dropping_out(plan, name)]))
+                take_part(SiteApp(responder, [dropping_out(plan, name)]))
         except BaseException as error:
             outcomes.put(error)
         else:
@@ -58,17 +66,5 @@ def dropping_out(plan: ResolvedPlan, name: str) -> Mod:
         if message.metadata.message_type == stage and dice.random() < plan.federation.dropout:
             return error_reply(Reason.UNAVAILABLE, message)
         return answer(message, context)
-
-    return mod
-
-
-def _announce(name: str) -> Mod:
-    """Tell the parent's progress bar when this site has encoded its messages."""
-
-    def mod(message: Message, context: Context, answer: ClientAppCallable) -> Message:
-        reply = answer(message, context)
-        if message.metadata.message_type == Ask.JOIN:
-            print(name, flush=True)
-        return reply
 
     return mod

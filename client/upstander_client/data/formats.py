@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import warnings
 import zipfile
 from collections.abc import Generator, Iterable, Sequence
@@ -23,14 +22,13 @@ MAX_LINE_CHARACTERS = 10_000_000
 MAX_WORKBOOK_BYTES = 2_000_000_000
 NESTED = "\0nested"
 
-_SAMPLE_BYTES = 200_000
+_SAMPLE_BYTES = 32_000_000
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932"),
 )
 # The unit separator stands for a file of one column, whose commas are part of the text.
 _SEPARATORS = (",", ";", "\t", "|", "\x1f")
-_NOT_PLAIN = re.compile(rb"[\x00\x80-\xff]")
 
 
 def open_rows(path: Path, columns: Columns) -> tuple[Rows, str]:
@@ -75,12 +73,13 @@ def _fit(rows: Rows, columns: Columns) -> tuple[int, bool, int]:
 
 
 def _encoding(path: Path) -> str:
-    """Only lines beyond ASCII tell encodings apart, and the first may come late in the file."""
-    sample = bytearray()
     with path.open("rb") as file:
-        while len(sample) < _SAMPLE_BYTES and (line := file.readline(_SAMPLE_BYTES)):
-            sample += line if _NOT_PLAIN.search(line) else b""
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        found = chardet.detect(
+            file.read(_SAMPLE_BYTES),
+            max_bytes=_SAMPLE_BYTES,
+            include_encodings=_ENCODINGS,
+            compat_names=False,
+        )["encoding"]
     if found is None:
         raise UpstanderError("not a text file. A workbook must end in .xlsx, Parquet in .parquet.")
     return found

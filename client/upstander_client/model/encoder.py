@@ -38,6 +38,7 @@ class Encoder:
         if network.config.is_encoder_decoder or not stacks:
             raise UpstanderError(f"{folder} is not an encoder such as BERT.")
         self.layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
+        self.cost = sum(parameter.numel() for parameter in self.layers.parameters())
         speed_up(self.layers, device)
         # RoBERTa's positions start at 2.
         positions = getattr(network.config, "max_position_embeddings", MAX_TOKENS + 2) - 2

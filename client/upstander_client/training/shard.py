@@ -1,6 +1,6 @@
 """A site's examples, ready to train on: tokenised, and run once through the frozen layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -22,7 +22,12 @@ class Shard:
     """Examples are numbered unit by unit. Building one resets the ensemble's weights."""
 
     def __init__(
-        self, examples: Sequence[Example], ensemble: Ensemble, cache: FeatureCache, adapters: bool
+        self,
+        examples: Sequence[Example],
+        ensemble: Ensemble,
+        cache: FeatureCache,
+        adapters: bool,
+        progress: Callable[[float], None] = lambda share: None,
     ) -> None:
         self._ensemble, self._cache = ensemble, cache
         by_unit: dict[str, list[Example]] = {}
@@ -40,17 +45,23 @@ class Shard:
         self._tokens = [member.encoder.tokenise(self._windows) for member in ensemble.members]
         self.lengths: Indices = np.array([len(tokens) for tokens in self._tokens[0]], np.int64)
         ensemble.reset()
-        self._frozen = [
-            self._frozen_states(member, tokens, adapters)
-            for member, tokens in zip(ensemble.members, self._tokens, strict=True)
-        ]
+        costs = [member.encoder.cost for member in ensemble.members]
+        self._frozen = []
+        for number, member in enumerate(ensemble.members):
+            tokens = self._tokens[number]
+            self._frozen.append(torch.empty(len(tokens), len(member.centre)))
+            for share in self._encode(member, tokens, self._frozen[-1], adapters):
+                progress((sum(costs[:number]) + share * costs[number]) / sum(costs))
+        progress(1.0)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @torch.no_grad()
-    def _frozen_states(self, member: Member, tokens: list[list[int]], prefixes: bool) -> Tensor:
-        pooled = torch.empty(len(tokens), len(member.centre))
+    def _encode(
+        self, member: Member, tokens: list[list[int]], pooled: Tensor, prefixes: bool
+    ) -> Iterator[float]:
+        """Fill `pooled` from the cache or the encoder, yielding the share of the work done."""
         missing = []
         for i, window in enumerate(self._windows):
             cached = self._cache.pooled(member, window)
@@ -58,6 +69,7 @@ class Shard:
                 missing.append(i)
             else:
                 pooled[i] = cached
+        done, total = 0, sum(len(tokens[i]) for i in missing)
         for positions in batches_by_length([tokens[i] for i in missing]):
             batch = [missing[position] for position in positions]
             states, prefix = member.encode([tokens[i] for i in batch])
@@ -67,7 +79,8 @@ class Shard:
                 for row, i in enumerate(batch)
             ]
             self._cache.put(member, entries)
-        return pooled
+            done += sum(len(tokens[i]) for i in batch)
+            yield done / total
 
     def centres(self) -> dict[str, Tensor]:
         """The mean pooled states. Only for public data: this is not noised."""

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import settings
+
+import upstander_common  # noqa: F401  (turns Flower's telemetry off)
+from tests.tiny import save_encoder
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def members(tmp_path_factory):
+    """Two tiny random encoders of different architectures, as folders."""
+    root = tmp_path_factory.mktemp("members")
+    return [str(save_encoder(root / kind, kind)) for kind in ("bert", "distilbert")]
+
+
+@pytest.fixture(scope="session")
+def make_plan(members):
+    from upstander.draft import Draft
+    from upstander.provision.resolve import resolve
+
+    def make(*overrides, seeded=False):
+        defaults = (
+            f"model.members={members}",
+            "model.labels=none,rude",
+            "model.adapted_layers=1",
+            "federation.clients=3",
+            "federation.participation=1",
+            "federation.rounds=5",
+            "federation.start_timeout=30",
+            "evaluation.holdout=0",
+        )
+        return resolve(Draft.load(overrides=(*defaults, *overrides)).plan(), seeded)
+
+    return make
+
+
+@pytest.fixture
+def federation(tmp_path, make_plan):
+    """Provision a federation on loopback: federation("privacy.epsilon=2", public_site=True)."""
+    from tests.harness import Federation
+
+    def make(*overrides, public_site=False):
+        out = tmp_path / f"federation-{len(list(tmp_path.glob('federation-*')))}"
+        return Federation(out, make_plan(*overrides), public_site)
+
+    return make

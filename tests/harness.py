@@ -1,0 +1,143 @@
+"""A real federation on loopback, with the server and clients as threads that a test can reach."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import numpy as np
+from flwr.app import Context, RecordDict
+
+from tests.tiny import write_rows
+from upstander.provision.folders import provision
+from upstander_client.app import SiteApp
+from upstander_client.connection import take_part
+from upstander_client.privacy.policy import Policy
+from upstander_client.privacy.statement import statement
+from upstander_client.responder import Responder
+from upstander_client.site import Site
+from upstander_common import messages, wire
+from upstander_common.errors import Reason
+from upstander_common.folders import site_names
+from upstander_common.layout import Layout
+from upstander_common.model_folder import load_model
+from upstander_server.app import serve
+
+UPSTANDER = [sys.executable, "-m", "upstander"]
+
+
+def upstander(*arguments, **options):
+    command = [*UPSTANDER, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, **options
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def in_background(function, *arguments):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def edited(plan, **sections):
+    """The plan as a dishonest server might send it."""
+    changes = {key: getattr(plan, key).model_copy(update=new) for key, new in sections.items()}
+    return plan.model_copy(update=changes)
+
+
+class Federation:
+    def __init__(self, out, plan, public_site=False):
+        self.out, self.plan = out, plan
+        self.names = site_names(plan.federation.clients)
+        self.layout = Layout(plan.resolved.tensors)
+        provision(out, plan, "127.0.0.1", free_port(), public_site)
+
+    def open(self, name, rows):
+        header = ("text", "label", "author")[: len(rows[0]) if rows else 2]
+        return Site(self.out / name, write_rows(self.out / f"{name}.csv", rows, header))
+
+    def client(self, name, rows, mods=(), patience=20):
+        with self.open(name, rows) as site:
+            take_part(SiteApp(Responder(site), mods), patience)
+
+    def run(self, shards, mods=None, failing=()):
+        """`shards` are rows by site, or a list in the sites' order. Returns the rounds."""
+        shards = shards if isinstance(shards, dict) else dict(zip(self.names, shards, strict=True))
+        server = in_background(serve, self.out / "server")
+        self.clients = {
+            name: in_background(self.client, name, rows, (mods or {}).get(name, ()))
+            for name, rows in shards.items()
+        }
+        server.result(240)
+        for name in self.clients.keys() - set(failing):
+            self.clients[name].result(60)
+        return self.rounds()
+
+    def rounds(self):
+        lines = (self.out / "server" / "rounds.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def model(self):
+        return load_model(self.out / "server" / "model")[1]
+
+    def privacy(self, name="site-01"):
+        return statement(self.out / name)
+
+    def set_policy(self, name="site-01", **changes):
+        path = self.out / name / "policy.toml"
+        Policy.read(path).model_copy(update=changes).write(path)
+
+    @contextmanager
+    def site(self, rows, name="site-01"):
+        """A client with no socket, for a test that plays the server."""
+        with self.open(name, rows) as site:
+            yield Asker(SiteApp(Responder(site)), self.plan)
+
+
+class Asker:
+    def __init__(self, app, plan):
+        self.app, self.plan = app, plan
+
+    def __call__(self, ask, plan=None, vector=None, parcel=None, **task):
+        """The values or the parcel that left the site, decoded from their bytes; or the Reason."""
+        plan = plan or self.plan
+        vector = np.zeros(Layout(plan.resolved.tensors).size) if vector is None else vector
+        content = messages.request(
+            plan, messages.Task(**task), messages.vector_record(vector), parcel
+        )
+        request = wire.decode_request(wire.encode_request(wire.new_message(content, 1, ask), 7))
+        reply = self.app(request, Context(0, 0, {}, RecordDict(), {}))
+        if reply.has_error():
+            return Reason(reply.error.code)
+        content = wire.decode_reply(wire.encode_reply(reply), 7)
+        if "parcel" in content:
+            return messages.read_parcel(content)
+        return np.frombuffer(content["vector"]["v"].data, "<f4") if "vector" in content else None
+
+
+def oracle_epsilon(events, delta):
+    """From dp-accounting's privacy loss distributions, which share no code with Opacus."""
+    import dp_accounting as dp
+
+    accountant = dp.pld.PLDAccountant()
+    for event in events:
+        step = dp.GaussianDpEvent(event["noise_multiplier"])
+        if event["sample_rate"] < 1:
+            step = dp.PoissonSampledDpEvent(event["sample_rate"], step)
+        accountant.compose(step, event["steps"])
+    return accountant.get_epsilon(delta)
