@@ -1,0 +1,114 @@
+"""A server that chooses the weights it sends and keeps all it receives, facing real clients.
+
+The clients are the deployed ones, from reading the file to the ledger. Only the socket is left out.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.app import Context, RecordDict
+
+from upstander.draft import Draft
+from upstander.provision.folders import provision
+from upstander.provision.resolve import resolve
+from upstander_client.app import SiteApp
+from upstander_client.data.clean import Example
+from upstander_client.data.split import write_csv
+from upstander_client.privacy.noise import Randomness
+from upstander_client.privacy.statement import statement
+from upstander_client.responder import Responder
+from upstander_client.site import Site
+from upstander_client.training.cache import FeatureCache
+from upstander_client.training.gradients import unit_gradients
+from upstander_client.training.shard import Shard
+from upstander_client.training.workshop import Workshop
+from upstander_common import messages, wire
+from upstander_common.folders import site_names
+from upstander_common.messages import Ask, Task
+from upstander_common.secure_sum.collector import Collector
+from upstander_common.secure_sum.identity import Trust
+from upstander_common.secure_sum.party import Parcel
+from upstander_common.secure_sum.quantise import dequantise, grid, sum_context
+
+_EVERY_ROUND_ON_THE_HEADS = (
+    *("federation.clients=1", "federation.participation=1", "evaluation.holdout=0"),
+    *("training.adapters.share_of_rounds=0", "training.public_examples=false"),
+)
+
+
+class CuriousServer:
+    """It sends zero heads in every round, so that each message's gradient is known and clipped."""
+
+    def __init__(self, settings: Sequence[str], cache: Path) -> None:
+        self.plan = resolve(Draft.load(overrides=[*_EVERY_ROUND_ON_THE_HEADS, *settings]).plan())
+        self.ensemble, self._cache = Workshop.of(self.plan).ensemble, cache
+        self.vector = np.zeros(self.ensemble.layout.size, np.float32)
+        self.size = self.ensemble.layout.trained("heads")
+        self.printed_epsilon: float | None = None
+
+    def gradients(self, examples: Sequence[Example], centre: bool = False) -> np.ndarray:
+        """Each example's direction in an update. With `centre`, features are centred on these."""
+        shard = Shard(examples, self.ensemble, FeatureCache(self._cache / "features.sqlite"), False)
+        if centre:
+            centres = shard.centres()
+            self.vector[self.ensemble.layout.centres] = torch.cat(
+                [centres[k] for k in sorted(centres)]
+            )
+        self.ensemble.load(self.vector)
+        each = (
+            unit_gradients(self.ensemble, shard, np.array([i]), "heads") for i in range(len(shard))
+        )
+        return torch.nn.functional.normalize(torch.cat([r for rows in each for r in rows])).numpy()
+
+    def observe(
+        self,
+        shard: Sequence[Example],
+        rounds: int,
+        randomness: Callable[[], Randomness] = Randomness,
+    ) -> np.ndarray:
+        """A row for each round, pointing along the gradient, from a new site that holds `shard`."""
+        with self._federation(shard, randomness) as (out, apps):
+            trust = Trust((out / "server" / "ca.pem").read_bytes())
+            seen = [self._round(apps, trust, number) for number in range(rounds)]
+            self.printed_epsilon = statement(out / "site-01")["epsilon"]
+        return np.array(seen)
+
+    @contextmanager
+    def _federation(
+        self, shard: Sequence[Example], randomness: Callable[[], Randomness]
+    ) -> Iterator[tuple[Path, dict[str, SiteApp]]]:
+        with ExitStack() as stack:
+            out, apps = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+            provision(out, self.plan, "127.0.0.1", 1, public_site=False)
+            for name in site_names(self.plan.federation.clients):
+                write_csv(out / name / "data.csv", shard if name == "site-01" else [])
+                site = Site(out / name, out / name / "data.csv", cache=self._cache)
+                apps[name] = SiteApp(Responder(stack.enter_context(site), randomness()))
+            yield out, apps
+
+    def _round(self, apps: Mapping[str, SiteApp], trust: Trust, number: int) -> np.ndarray:
+        def ask(name: str, kind: Ask, parcel: Parcel | None = None) -> RecordDict:
+            vector = messages.vector_record(self.vector)
+            content = messages.request(self.plan, Task(round=number), vector, parcel)
+            context = Context(0, 0, {}, RecordDict(), {})
+            return messages.content_of(apps[name](wire.new_message(content, 1, kind), context))
+
+        def exchange(
+            kind: Ask, parcels: Mapping[str, Parcel], take: Callable[[str, Parcel], None]
+        ) -> None:
+            for name, parcel in parcels.items():
+                take(name, messages.read_parcel(ask(name, kind, parcel)))
+
+        if self.plan.privacy.mode != "distributed":
+            return -messages.read_vector(ask("site-01", Ask.TRAIN)["vector"], self.size)
+        context = sum_context(self.plan, "heads", number, 0)
+        # The smallest sum that the sites will reveal has the least noise.
+        fewest = list(apps)[: self.plan.threshold]
+        total = Collector(trust, context, self.plan.threshold, self.size).collect(fewest, exchange)
+        if total is None:
+            raise RuntimeError("the secure sum failed")
+        return dequantise(total, grid(self.plan, "heads"))
