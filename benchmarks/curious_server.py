@@ -91,9 +91,11 @@ class CuriousServer:
             yield out, apps
 
     def _round(self, apps: Mapping[str, SiteApp], trust: Trust, number: int) -> np.ndarray:
+        task = Task(round=number, start=messages.digest(self.vector))
+
         def ask(name: str, kind: Ask, parcel: Parcel | None = None) -> RecordDict:
             vector = messages.vector_record(self.vector)
-            content = messages.request(self.plan, Task(round=number), vector, parcel)
+            content = messages.request(self.plan, task, vector, parcel)
             context = Context(0, 0, {}, RecordDict(), {})
             return messages.content_of(apps[name](wire.new_message(content, 1, kind), context))
 
@@ -105,7 +107,7 @@ class CuriousServer:
 
         if self.plan.privacy.mode != "distributed":
             return -messages.read_vector(ask("site-01", Ask.TRAIN)["vector"], self.size)
-        context = sum_context(self.plan, "heads", number, 0)
+        context = sum_context(self.plan, task)
         # The smallest sum that the sites will reveal has the least noise.
         fewest = list(apps)[: self.plan.threshold]
         total = Collector(trust, context, self.plan.threshold, self.size).collect(fewest, exchange)

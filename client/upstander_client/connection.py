@@ -23,7 +23,8 @@ def take_part(app: SiteApp, patience: float = 600) -> None:
         heard, problem = _converse(app)
         if app.fatal:
             raise app.fatal
-        if app.responder.finished:
+        if app.responder.final is not None:
+            app.responder.wrap_up()
             return
         if heard:
             away_since, pause = time.monotonic(), 0.1
@@ -53,7 +54,7 @@ def _converse(app: SiteApp) -> tuple[bool, str]:
             for frame in stream:
                 heard = True
                 replies.put(wire.encode_reply(app(wire.decode_request(frame), context)))
-                if app.fatal or app.responder.finished:
+                if app.fatal or app.responder.final is not None:
                     replies.put(None)
                     _let_the_last_reply_leave(stream)
                     break

@@ -81,7 +81,7 @@ class Releases:
         except that shared noise enters one sum only, and so is never kept.
         """
         plan, ledger = self._plan, self._site.ledger
-        request = f"{plan.digest} {task.phase} {task.round}"
+        request = f"{plan.digest} {task.model_dump_json(exclude={'attempt'})}"
         if kept := ledger.kept_update(request):
             return np.frombuffer(kept, "<f4").astype(np.float64)
         size = float(self.label_counts().sum())
@@ -115,12 +115,11 @@ class Releases:
         ledger, run = self._site.ledger, self._plan.digest
         answer = ledger.answer(run, question)
         if answer is None:
-            self._book(kind)
             noised = self._randomness.add_noise(count(), getattr(self._plan.resolved.noise, kind))
             answer = noised.astype("<f4").tobytes()
-            ledger.keep_answer(run, question, answer)
+            self._book(kind, question, answer)
         return np.frombuffer(answer, "<f4").astype(np.float64)
 
-    def _book(self, kind: Release) -> None:
+    def _book(self, kind: Release, question: str = "", answer: bytes = b"") -> None:
         cohort = self._cohorts["held out" if kind == "evaluation" else "trained"]
-        self._site.ledger.book(self._plan, kind, cohort, self._randomness.secret)
+        self._site.ledger.book(self._plan, kind, cohort, self._randomness.secret, question, answer)

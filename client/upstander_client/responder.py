@@ -29,7 +29,7 @@ class Responder:
 
     def __init__(self, site: Site, randomness: Randomness | None = None) -> None:
         self.site = site
-        self.finished = False
+        self.final: Vector | None = None
         self._randomness = randomness or Randomness()
         self._summation = Summation(site)
         self._joined: tuple[ResolvedPlan, Releases | Validator] | None = None
@@ -39,7 +39,7 @@ class Responder:
         role = self._role(plan)
 
         def vector() -> Vector:
-            return messages.read_vector(content.get("vector"), Layout(plan.resolved.tensors).size)
+            return _weights(plan, content)
 
         match ask, role:
             case Ask.JOIN, Validator():
@@ -53,18 +53,14 @@ class Responder:
             case Ask.SCORE, Releases() as releases:
                 return _values(releases.score(vector(), task))
             case Ask.FINISH, _:
-                self._finish(plan, role, vector())
+                save_model(self.site.folder / MODEL, plan, weights := vector())
+                self.final = weights
                 return RecordDict()
             case Ask.TRAIN, Releases() as releases if not plan.secure:
                 return _values(releases.update(vector(), task))
             case _, Releases() as releases if plan.secure and ask in messages.SECURE_STAGES:
-                parcel = self._summation.answer(
-                    ask,
-                    plan,
-                    task,
-                    messages.read_parcel(content),
-                    lambda: releases.update(vector(), task),
-                )
+                received = messages.read_parcel(content)
+                parcel = self._summation.answer(ask, plan, task, received, releases, vector)
                 return RecordDict({"parcel": ConfigRecord(dict(parcel))})
         raise Rejected(Reason.REFUSED, f"the plan does not let the server ask this site for {ask}.")
 
@@ -91,25 +87,37 @@ class Responder:
             centres = (own or workshop.reference).centres()
         return np.concatenate([centres[name].numpy() for name in sorted(centres)])
 
-    def _finish(self, plan: ResolvedPlan, role: Releases | Validator, vector: Vector) -> None:
-        folder = self.site.folder
-        save_model(folder / MODEL, plan, vector)
-        self.finished = True
-        self.site.log.info("The run is complete. The model is in %s.", folder / MODEL)
-        if isinstance(role, Releases) and plan.evaluation.holdout:
-            scores = role.held_out_scores(vector)
-            if len(scores):
-                figures = evaluation(role.held_out.labels, scores, plan.model.labels)
-                path = folder / "evaluation.json"
-                write_atomically(path, json.dumps(figures, indent=2).encode(), 0o600)
-                self.site.log.info(
-                    "Accuracy on this site's %s held-out rows: %.1f%%. Details stay here, in %s.",
-                    *(len(scores), 100 * figures["accuracy"], path),
-                )
+    def wrap_up(self) -> None:
+        """Work out the site's own exact figures. This comes after the last reply, so that nothing
+        in it can reach the server.
+        """
+        if self.final is None or self._joined is None:
+            return
+        (plan, role), site = self._joined, self.site
+        site.log.info("The run is complete. The model is in %s.", site.folder / MODEL)
+        if not (isinstance(role, Releases) and plan.evaluation.holdout):
+            return
+        if len(scores := role.held_out_scores(self.final)):
+            figures = evaluation(role.held_out.labels, scores, plan.model.labels)
+            path = site.folder / "evaluation.json"
+            write_atomically(path, json.dumps(figures, indent=2).encode(), 0o600)
+            site.log.info(
+                "Accuracy on this site's %s held-out rows: %.1f%%. Details stay here, in %s.",
+                *(len(scores), 100 * figures["accuracy"], path),
+            )
 
 
 class PlanRefusedError(UpstanderError):
     """The plan breaks the site's policy."""
+
+
+def _weights(plan: ResolvedPlan, content: RecordDict) -> Vector:
+    layout = Layout(plan.resolved.tensors)
+    vector = messages.read_vector(content.get("vector"), layout.size)
+    # Such a plan caches nothing to run adapters on, and whether that failed would depend on data.
+    if not plan.rounds("adapters") and vector[layout.trained("heads") : layout.centres.start].any():
+        raise Rejected(Reason.REFUSED, "the plan trains no adapters, but the weights have some.")
+    return vector
 
 
 def _values(values: ArrayLike) -> RecordDict:

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-import numpy as np
-from numpy.typing import NDArray
-
+from upstander_client.releases import Releases
 from upstander_client.site import Site
 from upstander_common.errors import Reason, Rejected
-from upstander_common.messages import Ask, Task
+from upstander_common.layout import Vector
+from upstander_common.messages import Ask, Task, digest
 from upstander_common.plan import ResolvedPlan
 from upstander_common.secure_sum.identity import Signer, Trust
 from upstander_common.secure_sum.party import Parcel, Party
@@ -28,10 +27,11 @@ class Summation:
         plan: ResolvedPlan,
         task: Task,
         parcel: Parcel,
-        update: Callable[[], NDArray[np.float64]],
+        releases: Releases,
+        weights: Callable[[], Vector],
     ) -> Parcel:
-        """`update` spends budget, so it is called only once the sum is known to be sound."""
-        name, context = self._signer.name, sum_context(plan, task.phase, task.round, task.attempt)
+        """An update spends budget, so it is computed only once the sum is known to be sound."""
+        name, context = self._signer.name, sum_context(plan, task)
         if ask is Ask.ADVERTISE:
             party = Party(self._signer, self._trust, context, plan.threshold, plan.sites_per_round)
             self._current = context, party
@@ -43,8 +43,12 @@ class Summation:
             return party.share(parcel)
         if ask is Ask.MASK:
             party.receive(parcel)
-            weight = 1.0 if plan.privacy.mode == "distributed" else task.weight
-            return {name: party.mask(quantise(weight * update(), grid(plan, task.phase)))}
+            if digest(start := weights()) != task.start:
+                raise Rejected(Reason.REFUSED, "these are not the weights that the sum is for.")
+            update = releases.update(start, task)
+            if plan.privacy.mode != "distributed":
+                update *= max(releases.label_counts().sum(), 0) / task.round_weight
+            return {name: party.mask(quantise(update, grid(plan, task.phase)))}
         if ask is Ask.CONFIRM:
             return {name: party.confirm(parcel.keys())}
         return party.unmask(parcel)

@@ -1,5 +1,6 @@
 """What the server asks of a site, and the codec for vectors in both directions."""
 
+import hashlib
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
@@ -45,13 +46,20 @@ class Task(Settings):
     phase: PhaseName = "heads"
     step_size: float = Field(default=1.0, gt=0, le=1e4)
     proximal_mu: float = Field(default=0.0, ge=0, le=1000)
-    weight: float = Field(default=1.0, ge=0, le=1)
+    round_weight: float = Field(default=1.0, ge=1)
+    """In a secure sum, the selected sites' total size, by which each scales its own."""
+    start: str = Field(default="", max_length=64)
+    """In a secure sum, the digest of the weights that every site starts from."""
 
 
 def vector_record(values: ArrayLike) -> ArrayRecord:
     """One flat array of little-endian float32, with no header to trust."""
     flat = np.asarray(values, "<f4")
     return ArrayRecord({"v": Array("float32", flat.shape, "raw", flat.tobytes())})
+
+
+def digest(vector: Vector) -> str:
+    return hashlib.sha256(vector.astype("<f4").tobytes()).hexdigest()
 
 
 def read_vector(record: object, size: int) -> Vector:

@@ -83,7 +83,8 @@ of {plan.strategy}. It is meant to put messages before a moderator, not to punis
 ## Privacy
 
 {guarantee(plan)}
-This covers this run alone. `upstander privacy` gives a site's total over all runs.
+That is the coordinator's plan for this run alone. A site's own record of all runs is in
+`upstander privacy`.
 
 ## Members
 

@@ -30,12 +30,19 @@ def _as_names(value: object) -> object:
     return value
 
 
+def _none_or_enough(multiplier: float) -> float:
+    """The accountant never finishes on a vanishing one."""
+    if 0 < multiplier < 1e-3:
+        raise ValueError("a noise multiplier must be 0 or at least 0.001.")
+    return multiplier
+
+
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
 Labels = Annotated[Names, AfterValidator(lambda names: tuple(map(canonical, names)))]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
-Multiplier = Annotated[float, Field(ge=0, le=1e7)]
+Multiplier = Annotated[float, Field(ge=0, le=1e7), AfterValidator(_none_or_enough)]
 
 
 class Model(Settings):
@@ -128,7 +135,10 @@ class Training(Settings):
 
 
 class Evaluation(Settings):
-    holdout: float = Field(default=0.1, ge=0, le=0.5)
+    # Whole percents: two plans with a hair between them could single out one message by its hash.
+    holdout: Annotated[float, AfterValidator(lambda share: round(share, 2))] = Field(
+        default=0.1, ge=0, le=0.5
+    )
     releases: int = Field(default=1, ge=1, le=100)
 
 
@@ -186,6 +196,11 @@ class Plan(Settings):
         return self.federation.threshold or max(self._majority, self.sites_per_round * 7 // 10)
 
     @property
+    def fewest_sites(self) -> int:
+        """Without which a round cannot give anything."""
+        return self.threshold if self.secure else 1
+
+    @property
     def noise_shares(self) -> int:
         """How many sites' noise, added together, makes up the planned noise."""
         return self.threshold - self.privacy.colluders if self.privacy.mode == "distributed" else 1
@@ -213,7 +228,7 @@ class Plan(Settings):
 
     def cap(self, phase: PhaseName) -> int:
         """The most updates that one site releases in a phase, with spares for retried sums."""
-        spare = self.turns(phase) // 20 if self.privacy.mode == "distributed" else 0
+        spare = (self.turns(phase) + 10) // 20 if self.privacy.mode == "distributed" else 0
         return self.turns(phase) + spare
 
     @model_validator(mode="after")

@@ -25,13 +25,15 @@ class Reply(_message.Message):
     def __init__(self, id: _Optional[int] = ..., error: _Optional[int] = ..., content: _Optional[bytes] = ...) -> None: ...
 
 class Advert(_message.Message):
-    __slots__ = ("certificate", "share_key", "mask_key", "signature")
+    __slots__ = ("certificate", "share_key", "mask_key", "commitment", "signature")
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     SHARE_KEY_FIELD_NUMBER: _ClassVar[int]
     MASK_KEY_FIELD_NUMBER: _ClassVar[int]
+    COMMITMENT_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     certificate: bytes
     share_key: bytes
     mask_key: bytes
+    commitment: bytes
     signature: bytes
-    def __init__(self, certificate: _Optional[bytes] = ..., share_key: _Optional[bytes] = ..., mask_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, certificate: _Optional[bytes] = ..., share_key: _Optional[bytes] = ..., mask_key: _Optional[bytes] = ..., commitment: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...

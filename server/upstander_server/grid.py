@@ -43,6 +43,7 @@ class GrpcGrid(Grid):
         self._changed = threading.Condition()
         self._pending: dict[int, _Pending] = {}
         self._outboxes: dict[int, asyncio.Queue[int | None]] = {}
+        self._working: dict[int, int] = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="grid", daemon=True).start()
         starting = asyncio.run_coroutine_threadsafe(self._start(settings, credentials), self._loop)
@@ -79,8 +80,12 @@ class GrpcGrid(Grid):
         return wire.new_message(content, dst_node_id, message_type)
 
     def get_node_ids(self) -> list[int]:
+        """The connected sites, less any that is still at work on a request that was given up."""
         with self._changed:
-            return sorted(self._outboxes)
+            overdue = {
+                node for node, number in self._working.items() if number not in self._pending
+            }
+            return sorted(self._outboxes.keys() - overdue)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         ids = []
@@ -196,10 +201,17 @@ class GrpcGrid(Grid):
             pending = self._pending.get(number)
             if pending is None or pending.reply:
                 continue
+            node = pending.request.metadata.dst_node_id
+            with self._changed:
+                self._working[node] = number
             await stream.write(wire.encode_request(pending.request, number))
             if (frame := await answers.get()) is None:
                 return
-            self._settle(number, self._decode(frame, number))
+            outcome = self._decode(frame, number)
+            with self._changed:
+                if self._working.get(node) == number:
+                    del self._working[node]
+                self._settle(number, outcome)
 
     def _decode(self, frame: bytes, number: int) -> RecordDict | Reason:
         if len(frame) > self._max_bytes:
@@ -212,6 +224,7 @@ class GrpcGrid(Grid):
         return content
 
     def _fail_requests(self, node: int) -> None:
+        self._working.pop(node, None)
         for number, pending in self._pending.items():
             if pending.request.metadata.dst_node_id == node:
                 self._settle(number, Reason.DISCONNECTED)

@@ -62,7 +62,7 @@ class Roster:
 
     def wait_for_enough(self) -> None:
         """Rounds with nobody in them would use up the plan, so the run waits for sites instead."""
-        needed = self._plan.threshold if self._plan.secure else 1
+        needed = self._plan.fewest_sites
         deadline = time.monotonic() + self._plan.federation.start_timeout
         self.poll()
         while len(self.trainers()) < needed:

@@ -84,7 +84,8 @@ class Run:
             self._round(strategy)
             self._model, result = strategy.optimiser.average, strategy.round
             self._applied += result.applied
-            ending, stalled = step == plan.rounds(phase), False
+            last_planned, stalled = step == plan.rounds(phase), False
+            ending = last_planned or self._selection.exhausted(self._roster.trainers(), phase)
             if ending or step % plan.phase(phase).evaluate_every == 0:
                 result.accuracy = self._measure(Ask.VALIDATE, self._roster.validators())
                 stalled = result.accuracy is not None and plateau.reached(result.accuracy.value)
@@ -94,8 +95,11 @@ class Run:
                 if held_out is None:
                     log.info("Too few rows are held out for their accuracy to show through noise.")
             rounds.report(self._folder / ROUNDS, result, self._roster.names, federation.rounds)
-            if stalled and not ending:
-                log.info("Validation accuracy has stopped rising, so this phase ends early.")
+            if (stalled or ending) and not last_planned:
+                why = (
+                    "validation accuracy is flat" if stalled else "the sites here are at their cap"
+                )
+                log.warning("This phase ends early: %s.", why)
                 return
 
     def _round(self, strategy: FedAvg) -> None:
@@ -128,9 +132,9 @@ class Run:
         plan = self._plan
         save_model(self._folder / MODEL, plan, self._model)
         content = messages.request(plan, vector=messages.vector_record(self._model))
-        nodes = set(self._grid.get_node_ids())
+        nodes = set(self._roster.names)
         requests = [new_message(content, node, Ask.FINISH) for node in nodes]
         replies = self._grid.send_and_receive(requests, timeout=plan.federation.deadline)
         served = {reply.metadata.src_node_id for reply in replies if reply.has_content()}
-        if missed := sorted(map(self._roster.name, set(self._roster.names) - served)):
+        if missed := sorted(map(self._roster.name, nodes - served)):
             log.warning("The model did not reach %s. Send them a copy.", ", ".join(missed))

@@ -23,10 +23,13 @@ def secure_round(link: Grid, strategy: FedAvg, trust: Trust, number: int) -> Non
     plan, phase, result = strategy.plan, strategy.phase, strategy.round
     nodes = {strategy.roster.name(node): node for node in result.selected}
     invited = result.selected
+    shared = {
+        "round_weight": strategy.round_weight(),
+        "start": messages.digest(strategy.optimiser.current),
+    }
     for attempt in range(_ATTEMPTS):
-        task = strategy.task().model_copy(update={"attempt": attempt})
-        context = sum_context(plan, phase, number, attempt)
-        collector = Collector(trust, context, plan.threshold, strategy.size)
+        task = strategy.task().model_copy(update=shared | {"attempt": attempt})
+        collector = Collector(trust, sum_context(plan, task), plan.threshold, strategy.size)
         asked_to_train: set[int] = set()
         exchange = partial(_exchange, link, strategy, task, nodes, asked_to_train)
         total = collector.collect(map(strategy.roster.name, invited), exchange)
@@ -68,11 +71,10 @@ def _exchange(
     if ask is Ask.MASK:
         vector = messages.vector_record(strategy.optimiser.current)
         asked_to_train.update(asked)
-    whole = sum(roster.weights[node] for node in nodes.values()) or 1
-    requests = []
-    for name, parcel in parcels.items():
-        own = task.model_copy(update={"weight": roster.weights[nodes[name]] / whole})
-        requests.append(new_message(messages.request(plan, own, vector, parcel), nodes[name], ask))
+    requests = [
+        new_message(messages.request(plan, task, vector, parcel), nodes[name], ask)
+        for name, parcel in parcels.items()
+    ]
     strategy.round.take(
         asked,
         link.send_and_receive(requests, timeout=plan.federation.deadline),

@@ -27,6 +27,11 @@ class Selection:
         self._in_run.update(chosen)
         return chosen
 
+    def exhausted(self, available: Collection[int], phase: PhaseName) -> bool:
+        """There are enough sites for a round, but not enough with a turn left."""
+        left = [n for n in available if self._in_phase[phase, n] < self._plan.turns(phase)]
+        return len(left) < self._plan.fewest_sites <= len(available)
+
     def retry(self, nodes: Collection[int], spent: Collection[int], phase: PhaseName) -> list[int]:
         """Those who can repeat a failed secure sum. Shared noise, once `spent`, takes a spare."""
         charged = set(spent) if self._plan.privacy.mode == "distributed" else set()

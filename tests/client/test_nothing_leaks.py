@@ -1,10 +1,13 @@
 import base64
 import logging
 
+import numpy as np
 import pytest
 
 from tests.tiny import messages
 from upstander_client.training.trainer import Trainer
+from upstander_common.errors import Reason
+from upstander_common.messages import Ask
 from upstander_server.grid import GrpcGrid
 
 MARK = "zqxjvmarkedmessage"
@@ -36,3 +39,18 @@ def test_a_marked_message_is_in_no_byte_that_the_server_receives_or_writes(
     spellings = (MARK.encode(), MARK.encode("utf-16-le"), base64.b64encode(MARK.encode()))
     for data in (*frames, *logged, *written):
         assert not any(spelling in data for spelling in spellings)
+
+
+@pytest.mark.parametrize("ask", [Ask.TRAIN, Ask.SCORE, Ask.FINISH])
+@pytest.mark.parametrize("share", [0, 0.5], ids=["heads only", "with adapters"])
+def test_whether_a_request_fails_does_not_depend_on_the_data(federation, ask, share):
+    fed = federation(f"training.adapters.share_of_rounds={share}", "evaluation.holdout=0.5")
+    wild = np.random.default_rng(0).choice([-1e9, 1e9], fed.layout.size)
+    with fed.site(messages(30)) as full, fed.site([], "site-02") as empty:
+        answers = [site(ask, vector=wild) for site in (full, empty)]
+    codes = [answer if isinstance(answer, Reason) else "answered" for answer in answers]
+    assert codes == ["answered" if share else Reason.REFUSED] * 2
+
+
+def test_a_hold_out_share_cannot_single_out_one_message(make_plan):
+    assert make_plan("evaluation.holdout=0.123456789").evaluation.holdout == 0.12

@@ -160,3 +160,10 @@ def test_rounded_shares_add_up_to_the_planned_noise_even_when_one_wraps():
     signals = [1e9, -1e9, 2.5, -0.25, 0, 0, 0]
     total = sum(quantise(signal + random.normal(size=100_000), step) for signal in signals)
     assert stats.kstest((dequantise(total, step) - 2.25) / 7**0.5, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("about", ["b", "f"], ids=["a survivor", "a dropout"])
+def test_a_false_share_gives_no_sum_rather_than_a_wrong_one(monkeypatch, about):
+    unmask = Party.unmask
+    monkeypatch.setattr(Party, "unmask", lambda *given: unmask(*given) | {about: bytes(16)})
+    assert secure_sum(dict.fromkeys(NAMES, np.zeros(3, np.uint32)), {"f": Ask.MASK})[0] is None

@@ -221,3 +221,19 @@ def test_only_this_federations_certificates_get_in(federation):
     fed.client("site-01", SHARDS[0])
     server.result(30)
     assert len(fed.rounds()) == 5
+
+
+def test_a_hung_site_costs_one_deadline_and_not_one_in_each_round(federation):
+    fed = federation(OFF, HEADS_ONLY, "federation.deadline=2")
+    hang = in_round(1, lambda message, reply: time.sleep(8) or reply)
+    lines = fed.run(SHARDS, {"site-02": [hang]}, failing=["site-02"])
+    assert [line["dropped"] for line in lines] == [["site-02"], [], [], [], []]
+
+
+def test_a_phase_ends_when_the_sites_that_came_have_had_their_turns(federation):
+    fed = federation(
+        OFF, "federation.participation=0.34", "federation.rounds=15", "federation.start_timeout=2"
+    )
+    lines = fed.run({"site-01": SHARDS[0]})
+    assert [line["phase"] for line in lines] == ["heads"] * 4 + ["adapters"]
+    assert all(line["applied"] for line in lines)

@@ -16,6 +16,8 @@ from upstander_common.layout import Layout, Vector
 from upstander_common.plan import Plan
 
 _BATCH_TOKENS = 2048
+_MAX_HEAD = 200.0
+_MAX_ADAPTER_OUTPUT = 10.0
 
 
 def best_device() -> torch.device:
@@ -41,17 +43,24 @@ class Ensemble:
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
         self.layout = Layout(self.shapes)
         self.adapted = False
+        self._max_b = _MAX_ADAPTER_OUTPUT / (plan.model.adapter_scale * plan.model.rank**0.5)
 
     def tensors(self) -> list[Tensor]:
         """In the vector's order."""
         return [self._tensors[name] for name in self.layout.names()]
 
     def load(self, vector: Vector) -> None:
+        """Weights are held within bounds that training does not reach. Beyond them a server could
+        magnify rounding errors, which depend on a message's neighbours in its batch.
+        """
+        heads, trainable = self.layout.trained("heads"), self.layout.trained("adapters")
+        bounded = vector.copy()
+        bounded[:heads] = vector[:heads].clip(-_MAX_HEAD, _MAX_HEAD)
+        bounded[heads:trainable] = vector[heads:trainable].clip(-self._max_b, self._max_b)
         with torch.no_grad():
-            for name, values in self.layout.split(vector).items():
+            for name, values in self.layout.split(bounded).items():
                 self._tensors[name].copy_(torch.from_numpy(values))
-        adapters = vector[self.layout.trained("heads") : self.layout.trained("adapters")]
-        self.adapted = bool(adapters.any())
+        self.adapted = bool(vector[heads:trainable].any())
 
     def reset(self) -> None:
         self.load(np.zeros(self.layout.size, np.float32))

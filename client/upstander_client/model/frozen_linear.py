@@ -28,7 +28,7 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    result: Tensor = _FrozenLinear.apply(inputs, layer.weight, layer.bias)
+    result: Tensor = _FrozenLinear.apply(inputs, layer.weight, layer.bias)  # type: ignore[no-untyped-call]
     return result
 
 

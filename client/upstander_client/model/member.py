@@ -17,6 +17,8 @@ Tokens = Sequence[Sequence[int]]
 
 # The head's bias is the weight of a constant feature. At 1 it would take half of every clip.
 _CONSTANT = 0.2
+# A block this close to its centre is not stretched, or its direction would be rounding error.
+_SHORTEST = 0.01
 
 
 class Member:
@@ -77,7 +79,10 @@ class Member:
         """The head, on centred and normalised blocks that together have about `length`."""
         widths, weights = zip(*self._blocks, strict=True)
         blocks = zip((pooled - self.centre).split(widths, 1), weights, strict=True)
-        features = [nn.functional.normalize(b) * (w / math.hypot(*weights)) for b, w in blocks]
+        features = [
+            nn.functional.normalize(b, eps=_SHORTEST) * (w / math.hypot(*weights))
+            for b, w in blocks
+        ]
         features.append(pooled.new_full((len(pooled), 1), _CONSTANT))
         logits: Tensor = self.head(torch.cat(features, 1) * length)
         return logits

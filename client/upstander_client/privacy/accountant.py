@@ -101,13 +101,15 @@ def solve_noise(plan: Plan) -> Noise:
     }
 
     def scaled(scale: float) -> Noise:
-        return Noise(**{kind: scale * value for kind, value in relative.items()})
+        return Noise(**{kind: max(scale * value, 1e-3) for kind, value in relative.items()})
 
     noise = scaled(_least(lambda s: training_events(plan, scaled(s)), target, delta))
     if not plan.evaluation.holdout:
         return noise
     evaluation = _least(
-        lambda s: held_out_events(plan, Noise(evaluation=s)), _EVALUATION_SHARE * target, delta
+        lambda s: held_out_events(plan, Noise(evaluation=max(s, 1e-3))),
+        _EVALUATION_SHARE * target,
+        delta,
     )
     return noise.model_copy(update={"evaluation": evaluation})
 

@@ -70,20 +70,31 @@ class Ledger:
             self._append("cohort", {"cohort": name}, data)
         return name
 
-    def book(self, plan: ResolvedPlan, kind: Release, cohort: str, secret: bool = True) -> None:
-        """Guarantee: the release is on disk before it is computed, and within the plan's cap.
+    def book(
+        self,
+        plan: ResolvedPlan,
+        kind: Release,
+        cohort: str,
+        secret: bool = True,
+        question: str = "",
+        answer: bytes = b"",
+    ) -> None:
+        """Guarantee: on return the release is on disk, and within the plan's cap.
 
-        Noise that is not secret is booked as no noise.
+        Noise that is not secret is booked as no noise. A count is stored with its booking, so that
+        a crash cannot use up the only one that a run allows.
         """
         if self._released[plan.digest, kind] >= allowance(plan, kind):
             raise Rejected(Reason.BUDGET_SPENT, f"the plan allows no more {kind} releases.")
         event = one_release(plan, plan.resolved.noise, kind)
         booked = event if secret else replace(event, noise_multiplier=0.0)
-        body = {"run": plan.digest, "release": kind, "cohort": cohort, "event": asdict(booked)}
-        self._append("booking", body)
-
-    def keep_answer(self, run: str, question: str, data: bytes) -> None:
-        self._append("answer", {"run": run, "question": question}, data)
+        body: dict[str, object] = {
+            "run": plan.digest,
+            "release": kind,
+            "cohort": cohort,
+            "event": asdict(booked),
+        }
+        self._append("booking", body | {"question": question}, answer)
 
     def answer(self, run: str, question: str) -> bytes | None:
         """A noised count that was released before. Sending it again costs nothing."""
@@ -138,7 +149,6 @@ class Ledger:
                 spent = self._spent.setdefault(body["cohort"], {})
                 spent.setdefault(body["run"], Counter())[replace(event, steps=1)] += event.steps
                 self._released[body["run"], body["release"]] += 1
-            case "answer":
                 self._answers[body["run"], body["question"]] = entry.data
             case "sent":
                 self.sent.append(entry)

@@ -7,6 +7,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from upstander_common.secure_sum.quantise import GRID_STEPS_PER_SHARE
+
 
 class Randomness:
     """ChaCha20, keyed by the operating system. Any other key voids the guarantee."""
@@ -21,13 +23,17 @@ class Randomness:
         return np.flatnonzero(self._uniform(population) < rate)
 
     def add_noise(self, values: NDArray[np.float64], deviation: float) -> NDArray[np.float64]:
-        """Guarantee: the Gaussian mechanism. Callers round the result before it leaves, which
-        removes the low bits that attacks on floating-point noise read.
+        """Guarantee: the Gaussian mechanism, rounded to a grid that depends on no data.
+
+        The rounding removes the low bits, which attacks on floating-point noise read.
         """
         if not deviation:
             return values
-        noised: NDArray[np.float64] = values + deviation * ndtri(self._uniform(len(values)))
-        return noised
+        step = deviation / GRID_STEPS_PER_SHARE
+        noised = values + deviation * ndtri(self._uniform(len(values)))
+        # Adding zero turns -0.0 into 0.0, whose sign would be one more bit.
+        rounded: NDArray[np.float64] = np.rint(noised / step) * step + 0.0
+        return rounded
 
     def _uniform(self, size: int) -> NDArray[np.float64]:
         """Strictly inside (0, 1). A new key for each draw keeps the block counter from wrapping."""

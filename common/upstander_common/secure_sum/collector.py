@@ -32,7 +32,7 @@ class Collector:
         self.survivors: list[str] = []
 
     def collect(self, sites: Iterable[str], exchange: Exchange) -> Words | None:
-        """The exact sum over `survivors`, or None if a stage falls below the threshold."""
+        """The exact sum over `survivors`, or None if too few stay or a share is false."""
 
         def stage(
             ask: Ask, parcels: Mapping[str, Parcel], take: Callable[[str, Parcel], None]
@@ -82,6 +82,8 @@ class Collector:
         for site in self._sealed:
             seed = Shamir.combine([(index[h], self._shares[h][site]) for h in holders], False)
             if site in self.survivors:
+                if masks.commitment(seed) != self._peers[site].commitment:
+                    return None
                 total -= masks.self_mask(seed, size)
                 continue
             key = masks.mask_key(seed)

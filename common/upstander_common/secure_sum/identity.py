@@ -56,12 +56,13 @@ class Signer:
     def sign(self, digest: bytes) -> bytes:
         return self._key.sign(digest, _ECDSA)
 
-    def advert(self, context: bytes, share_key: bytes, mask_key: bytes) -> bytes:
+    def advert(self, context: bytes, share_key: bytes, mask_key: bytes, commitment: bytes) -> bytes:
         return Advert(
             certificate=self._certificate.public_bytes(serialization.Encoding.DER),
             share_key=share_key,
             mask_key=mask_key,
-            signature=self.sign(transcript(b"advert", context, share_key, mask_key)),
+            commitment=commitment,
+            signature=self.sign(transcript(b"advert", context, share_key, mask_key, commitment)),
         ).SerializeToString()
 
 
@@ -71,6 +72,7 @@ class Peer:
     fingerprint: str
     share_key: bytes
     mask_key: bytes
+    commitment: bytes
 
     def signed(self, digest: bytes, signature: bytes) -> bool:
         try:
@@ -93,7 +95,7 @@ class Trust:
             peer = self._certified(name, advert)
         except _INVALID as error:
             raise Rejected(Reason.REFUSED, f"{name!r} has no valid site certificate.") from error
-        signed = transcript(b"advert", context, peer.share_key, peer.mask_key)
+        signed = transcript(b"advert", context, peer.share_key, peer.mask_key, peer.commitment)
         if not peer.signed(signed, advert.signature):
             raise Rejected(Reason.REFUSED, f"{name!r} did not sign these keys for this sum.")
         if self._pinned and not own and peer.fingerprint not in self._pinned:
@@ -113,4 +115,6 @@ class Trust:
             and len(advert.share_key) == len(advert.mask_key) == 32
         ):
             raise ValueError("not this site's certificate")
-        return Peer(key, fingerprint(certificate), advert.share_key, advert.mask_key)
+        return Peer(
+            key, fingerprint(certificate), advert.share_key, advert.mask_key, advert.commitment
+        )

@@ -29,6 +29,10 @@ def agree(own: X25519PrivateKey, other: bytes) -> bytes:
     return own.exchange(X25519PublicKey.from_public_bytes(other))
 
 
+def commitment(seed: bytes) -> bytes:
+    return derive(seed, b"commitment")
+
+
 def self_mask(seed: bytes, size: int) -> Words:
     return _stream(derive(seed, b"self mask"), size)
 

@@ -47,7 +47,10 @@ class Party:
         self._share_key = X25519PrivateKey.generate()
         self._mask_key = masks.mask_key(self._key_seed)
         self.advert = signer.advert(
-            context, masks.public_bytes(self._share_key), masks.public_bytes(self._mask_key)
+            context,
+            masks.public_bytes(self._share_key),
+            masks.public_bytes(self._mask_key),
+            masks.commitment(self._self_seed),
         )
         self._expected: str | None = _STAGES[0]
         self._adverts: Parcel = {}

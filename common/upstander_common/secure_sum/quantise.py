@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upstander_common.events import one_release
+from upstander_common.messages import Task
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.secure_sum.identity import transcript
 from upstander_common.secure_sum.masks import Words
@@ -33,6 +34,8 @@ def dequantise(total: Words, step: float) -> NDArray[np.float64]:
     return total.view(np.int32).astype(np.float64) * step
 
 
-def sum_context(plan: ResolvedPlan, phase: PhaseName, number: int, attempt: int) -> bytes:
-    """What each site signs its keys for, so that all in a sum use the same clip and noise."""
-    return transcript(plan.digest.encode(), f"{phase} {number} {attempt}".encode())
+def sum_context(plan: ResolvedPlan, task: Task) -> bytes:
+    """What each site signs its keys for. All in a sum then share one clip, noise and scale, and
+    the server cannot shrink the others' updates to lay one bare.
+    """
+    return transcript(plan.digest.encode(), task.model_dump_json().encode())

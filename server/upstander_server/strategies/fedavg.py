@@ -72,9 +72,12 @@ class FedAvg(Strategy):
         arrays = messages.vector_record(self.optimiser.current) if self.round.applied else None
         return arrays, MetricRecord({"sites": len(included)})
 
+    def round_weight(self) -> float:
+        return max(sum(self.roster.weights[node] for node in self.round.selected), 1.0)
+
     def weighted_changes(self, secure_sum: NDArray[np.float64]) -> NDArray[np.float64]:
         """In a secure sum each site has scaled its own change by its share of the round's data."""
-        return secure_sum * sum(self.roster.weights[node] for node in self.round.selected)
+        return secure_sum * self.round_weight()
 
     def apply(self, weighted_changes: NDArray[np.float64], included: Collection[int]) -> None:
         quorum = math.ceil(self.plan.federation.quorum * len(self.round.selected) - 1e-9)

@@ -99,3 +99,20 @@ def test_a_site_can_insist_on_tolerating_colluders(make_plan, members):
     policy = Policy(encoders=members, modes=("distributed",), colluders=1)
     assert "colluders" in objection(policy, make_plan(SHARED, "federation.clients=6"))
     assert not objection(policy, make_plan(SHARED, "federation.clients=6", "privacy.colluders=1"))
+
+
+def test_vanishing_noise_is_refused_before_the_accountant_sees_it(federation):
+    fed = federation()
+    noise = fed.plan.resolved.noise.model_copy(update={"adapters": 1e-155})
+    with fed.site([]) as ask:
+        assert ask(Ask.JOIN, edited(fed.plan, resolved={"noise": noise})) is Reason.REFUSED
+
+
+@pytest.mark.parametrize("difference", [{"round_weight": 1e9}, {"step_size": 1e-9}, {"start": "x"}])
+def test_sites_given_different_tasks_do_not_join_one_sum(federation, difference):
+    fed = federation("federation.secure_sum=true")
+    with fed.site([]) as one, fed.site([], "site-02") as two:
+        alike = one(Ask.ADVERTISE, parcel={}) | two(Ask.ADVERTISE, parcel={})
+        assert set(one(Ask.SHARE, parcel=alike)) == {"site-02"}
+        unlike = one(Ask.ADVERTISE, parcel={}) | two(Ask.ADVERTISE, parcel={}, **difference)
+        assert one(Ask.SHARE, parcel=unlike) is Reason.REFUSED

@@ -8,6 +8,7 @@ from tests.harness import edited, oracle_epsilon
 from tests.tiny import messages
 from upstander_client.data.split import position
 from upstander_client.privacy.ledger import Ledger
+from upstander_client.training.shard import Shard
 from upstander_client.training.trainer import Trainer
 from upstander_common.errors import Reason, UpstanderError
 from upstander_common.messages import Ask
@@ -45,7 +46,8 @@ def test_a_repeated_round_is_the_same_bytes_or_is_booked_again(federation):
         counts, first = ask(Ask.JOIN), ask(Ask.TRAIN, round=1)
     with fed.site(ROWS) as ask:
         assert (ask(Ask.JOIN) == counts).all()
-        assert (ask(Ask.TRAIN, round=1, vector=np.ones(fed.layout.size)) == first).all()
+        other = np.arange(fed.layout.size) < fed.layout.trained("heads")
+        assert (ask(Ask.TRAIN, round=1, vector=other) == first).all()
         assert fed.privacy()["events"][-1]["steps"] == 1
         ask(Ask.TRAIN, round=2)
         assert (ask(Ask.TRAIN, round=1) != first).any()
@@ -188,3 +190,12 @@ def test_held_out_scores_are_noised_as_booked(federation):
     assert (event["steps"], event["sample_rate"]) == (100, 1)
     assert np.std(counts) == pytest.approx(event["noise_multiplier"], rel=0.25)
     assert fed.privacy()["epsilon"] <= 1
+
+
+def test_a_crash_while_counting_does_not_use_up_the_runs_only_count(federation, monkeypatch):
+    fed = federation()
+    with fed.site(ROWS) as ask, monkeypatch.context() as patch:
+        patch.setattr(Shard, "tally", None)
+        assert ask(Ask.JOIN) is Reason.FAILED
+    with fed.site(ROWS) as ask:
+        assert ask(Ask.JOIN).shape == (2,)

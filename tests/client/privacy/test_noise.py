@@ -9,7 +9,8 @@ from upstander_common.messages import Ask
 
 def test_noise_is_gaussian():
     noise = Randomness(bytes(32)).add_noise(np.zeros(200_000), 3.0)
-    assert stats.kstest(noise / 3, "norm").pvalue > 0.01
+    within_a_step = np.random.default_rng(0).uniform(-0.5, 0.5, len(noise)) / 64
+    assert stats.kstest(noise / 3 + within_a_step, "norm").pvalue > 0.01
     assert abs(np.corrcoef(noise[1:], noise[:-1])[0, 1]) < 0.01
 
 
@@ -56,3 +57,9 @@ def test_the_label_count_is_noised_as_booked(federation):
         with fed.site([], name) as ask:
             counts.append(ask(Ask.JOIN))
     assert np.std(counts) == pytest.approx(fed.privacy()["events"][0]["noise_multiplier"], rel=0.13)
+
+
+def test_noised_values_lie_on_one_grid_whatever_the_data():
+    noised = Randomness().add_noise(np.random.default_rng(0).normal(size=10_000), 64.0)
+    assert (noised == noised.round()).all()
+    assert not np.signbit(noised[noised == 0]).any()

@@ -123,3 +123,11 @@ def test_public_sentences_add_a_term_that_does_not_depend_on_the_shard(make_plan
 
     assert np.linalg.norm(term([])) > 0.001
     assert term([("you idiot", "age")]) == pytest.approx(term([]), abs=1e-7)
+
+
+@pytest.mark.parametrize("size", [1e2, 1e4, 1e8])
+def test_wild_weights_cannot_push_one_message_past_the_clip(make_plan, size):
+    bench, rows = Bench(make_plan(*EXACT, "model.adapted_layers=3")), messages(80)
+    bench.vector[: bench.ensemble.layout.trained("adapters")] *= size
+    sums = [bench.trainer(r).noised_sum(bench.vector, "adapters") for r in (rows, rows[1:])]
+    assert np.linalg.norm(sums[0] - sums[1]) <= 1.01 * bench.plan.privacy.clip
