@@ -53,7 +53,7 @@ class Model(Settings):
     layers: tuple[int, ...] = Field(default=(0, -1), min_length=1, max_length=8)
     adapted_layers: int = Field(default=2, ge=1, le=48)
     rank: int = Field(default=4, ge=1, le=1024)
-    adapter_scale: float = Field(default=0.1, gt=0, le=100)
+    adapter_scale: float = Field(default=0.45, gt=0, le=100)
     threshold: float = Field(default=0.5, gt=0, lt=1)
 
     @property
@@ -118,9 +118,9 @@ class Phase(Settings):
 
 
 class AdapterPhase(Phase):
-    sample_rate: float = Field(default=0.1, ge=1e-4, le=1)
+    sample_rate: float = Field(default=0.04, ge=1e-4, le=1)
     local_steps: int = Field(default=1, ge=1, le=1000)
-    step_size: float = Field(default=30.0, gt=0, le=1e4)
+    step_size: float = Field(default=40.0, gt=0, le=1e4)
     max_drift: float = Field(default=0.3, gt=0)
     evaluate_every: int = Field(default=5, ge=1)
     share_of_rounds: float = Field(default=0.2, ge=0, lt=1)

@@ -17,7 +17,7 @@ WITHOUT_TORCH = (
 
 def test_separate_processes_complete_a_run_and_the_server_needs_no_torch(cli, tmp_path, tiny):
     out, rows = tmp_path / "federation", messages(200)
-    settings = ("--set=model.labels=none,rude", "--set=federation.rounds=6")
+    settings = ("--set=model.labels=none,rude", "--set=federation.rounds=10")
     assert cli("init", "--out", out, "--sites", 2, "--port", free_port(), *tiny, *settings)[0] == 0
     assert (out / "site-01" / "key.pem").stat().st_mode & 0o077 == 0
     commands = [
@@ -37,7 +37,7 @@ def test_separate_processes_complete_a_run_and_the_server_needs_no_torch(cli, tm
             stack.callback(process.kill)
         logs = [process.communicate(timeout=240)[1] for process in processes]
     assert [process.returncode for process in processes] == [0, 0, 0], logs
-    assert logs[2].count("Round ") == 6
+    assert logs[2].count("Round ") == 10
     assert (
         load_model(out / "site-02" / "model")[1] == load_model(out / "server" / "model")[1]
     ).all()
