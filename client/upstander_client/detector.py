@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,8 @@ from upstander_common.layout import Vector
 from upstander_common.model_folder import load_model
 from upstander_common.plan import ResolvedPlan
 
-_BATCH = 256
+_BATCH_MESSAGES = 512
+_BATCH_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,8 @@ class Detector:
 
     def predict(self, texts: Iterable[str] | str) -> list[Verdict]:
         """A verdict for each text, in order. A lone string counts as one text."""
-        remaining: Iterator[str] = iter([texts] if isinstance(texts, str) else texts)
         verdicts: list[Verdict] = []
-        while batch := [_normalised(text).text for text in islice(remaining, _BATCH)]:
+        for batch in _batches([texts] if isinstance(texts, str) else texts):
             verdicts += map(self._verdict, batch, self._scores(batch))
         return verdicts
 
@@ -91,6 +90,20 @@ class Detector:
         scores = dict(zip(self.labels, row.tolist(), strict=True))
         harm = max(1.0 - sum(scores[label] for label in harmless), 0.0)
         return Verdict(self.labels[int(row.argmax())], scores, harm, harm >= self._model.threshold)
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Normalised texts, in batches whose memory is bounded however long the messages are."""
+    batch: list[str] = []
+    characters = 0
+    for text in texts:
+        batch.append(_normalised(text).text)
+        characters += len(batch[-1])
+        if len(batch) == _BATCH_MESSAGES or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
 
 
 def _normalised(text: str) -> Normalised:

@@ -1,12 +1,10 @@
-"""Every value that a private site computes from its data for the server. Each is booked first."""
+"""Every value that a private site computes from its data for the server. None leaves unbooked."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upstander_client.data.clean import Example
 from upstander_client.data.split import position
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.noise import Randomness
@@ -29,8 +27,8 @@ class Releases:
 
     def __init__(self, site: Site, plan: ResolvedPlan, randomness: Randomness) -> None:
         self._site, self._plan, self._randomness = site, plan, randomness
-        self._workshop = Workshop.of(plan)
-        self._ensemble = self._workshop.ensemble
+        workshop = Workshop.of(plan)
+        self._ensemble = workshop.ensemble
         ledger, budget = site.ledger, Budget(site.ledger, site.policy)
         budget.open_run(plan)
         self._may_be_spent = budget.may_be_spent(plan)
@@ -49,23 +47,16 @@ class Releases:
         usable = [e for e in site.data.examples if e.label in plan.model.labels]
         if unused := len(site.data.examples) - len(usable):
             site.log.warning("%s rows have a label that the plan lacks, and are not used.", unused)
-        self._examples: dict[str, list[Example]] = {}
-        self._cohorts: dict[str, str] = {}
-        for role in ("trained", "held out"):
-            self._examples[role] = [e for e in usable if roles.get(e.unit) == role]
-            tags = [units[unit] for unit in roles if roles[unit] == role]
-            self._cohorts[role] = ledger.cohort(plan.digest, tags, role)
-        self._cache = FeatureCache(site.cache)
+        self._cohorts = {
+            role: ledger.cohort(plan.digest, [units[u] for u in roles if roles[u] == role], role)
+            for role in ("trained", "held out")
+        }
+        trained, held = ([e for e in usable if roles.get(e.unit) == r] for r in self._cohorts)
+        cache, adapters = FeatureCache(site.cache), plan.rounds("adapters") > 0
         with self._ensemble.lock:
-            adapters = plan.rounds("adapters") > 0
-            self._shard = Shard(
-                self._examples["trained"], self._ensemble, self._cache, adapters, site.encoded
-            )
-            self._public = self._workshop.public_examples
-
-    @cached_property
-    def held_out(self) -> Shard:
-        return Shard(self._examples["held out"], self._ensemble, self._cache, True)
+            self.held_out = Shard(held, self._ensemble, cache, adapters)
+            self._shard = Shard(trained, self._ensemble, cache, adapters, site.encoded)
+            self._public = workshop.public_examples
 
     def label_counts(self) -> Values:
         """Guarantee: one Gaussian mechanism in a run. Asked again, the site repeats its answer."""
@@ -107,9 +98,8 @@ class Releases:
     def held_out_scores(self, vector: Vector) -> Values:
         """Exact, and so for this site's eyes only."""
         with self._ensemble.lock:
-            shard = self.held_out
             self._ensemble.load(vector)
-            return shard.scores()
+            return self.held_out.scores()
 
     def _noised(self, kind: Release, question: str, count: Callable[[], Values]) -> Values:
         ledger, run = self._site.ledger, self._plan.digest

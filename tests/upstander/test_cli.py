@@ -108,6 +108,7 @@ def test_a_users_mistake_is_one_line_that_names_the_cause(cli, model, files, tin
         "limit is 100,000": ("explain", "--model", model, "a" * 100_001),
         "Missing option": ("explain", "hi"),
         "model.harmless": (*simulate, odd),
+        "needs --val": (*simulate, odd, "--set=federation.patience=3"),
         "no preset 'big'": (*simulate, odd, "--preset", "big"),
         "every training message": (*simulate, files["val"], "--val", files["val"]),
         "max_update_bytes is 99": (

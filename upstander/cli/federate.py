@@ -8,6 +8,7 @@ import typer
 
 from upstander.cli import options
 from upstander.cli.output import print_json, printable, start_logging, stderr, stdout
+from upstander_common.errors import UpstanderError
 
 # A simulation notices a dead process at once, and its clients queue for the same cores.
 _NO_HURRY = {f"federation.{k}": 86_400 for k in ("deadline", "start_timeout", "prepare_timeout")}
@@ -54,6 +55,10 @@ def simulate(
     check_unused(out)
     draft, files = Draft.load(preset, plan, overrides or ()), [*data, *(more or [])]
     options.author_column_needs_author_unit(author_column, draft.get("privacy.unit"))
+    if draft.get("federation.patience") and not val:
+        raise UpstanderError(
+            "federation.patience stops on the validation curve, so it needs --val."
+        )
     if len(files) > 1:
         draft = draft.with_sites(len(files), "one site for each --data file")
     columns = Columns(text_column, label_column, author_column, encoding)

@@ -48,13 +48,15 @@ class Trainer:
         if plan.privacy.mode == "distributed":
             return self.noised_sum(vector, phase)
         steps = plan.steps(phase)
+        rate = task.step_size / steps
         expected_batch = plan.phase(phase).sample_rate * self._clamped_size
         change = np.zeros(self._ensemble.layout.trained(phase))
         for _ in range(steps):
             local = vector.copy()
             local[: len(change)] += change
-            gradient = self.noised_sum(local, phase) / expected_batch + task.proximal_mu * change
-            change -= task.step_size / steps * gradient
+            change -= rate * self.noised_sum(local, phase) / expected_batch
+            # The exact step on μ/2·‖change‖², which is stable for any μ. Its gradient step is not.
+            change /= 1 + rate * task.proximal_mu
         return change
 
     def noised_sum(self, vector: Vector, phase: PhaseName) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ from upstander_server.strategies.fedavg import FedAvg
 
 
 class FedProx(FedAvg):
-    """The term depends on no data, so a site adds its gradient after the clip and the noise."""
+    """The term depends on no data, so a site applies it after the clip and the noise."""
 
     def task(self) -> Task:
         return super().task().model_copy(update={"proximal_mu": self.plan.federation.proximal_mu})

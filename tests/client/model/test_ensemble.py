@@ -112,3 +112,13 @@ def test_a_folder_that_changed_since_init_is_refused(tmp_path, make_plan):
     save_encoder(folder, "bert", initializer_range=0.5)
     with pytest.raises(UpstanderError, match="not those that the plan was made for"):
         Ensemble(plan)
+
+
+def test_a_member_in_torchs_older_format_loads(tmp_path, make_plan):
+    folder = save_encoder(tmp_path / "member", "electra", embedding_size=16)
+    weights = transformers.AutoModel.from_pretrained(folder).state_dict()
+    torch.save(
+        {name: tensor.clone() for name, tensor in weights.items()}, folder / "pytorch_model.bin"
+    )
+    (folder / "model.safetensors").unlink()
+    assert "member.head" in make_plan(f"model.members={folder}").resolved.tensors

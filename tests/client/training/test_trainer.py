@@ -100,15 +100,14 @@ def test_the_divisor_is_the_expected_batch_and_not_the_true_one(make_plan):
     assert change == pytest.approx(-2 * total / 50, abs=1e-8)
 
 
-def test_fedprox_adds_the_gradient_of_half_mu_times_the_squared_distance(make_plan):
-    plan = make_plan(*EXACT, "federation.strategy=fedprox", "training.heads.local_steps=2")
-    bench = Bench(plan)
+@pytest.mark.parametrize("mu", [0.5, 100])
+def test_fedprox_settles_where_the_proximal_term_balances_the_gradient(make_plan, mu):
+    bench = Bench(make_plan(*EXACT, "federation.strategy=fedprox", "training.heads.local_steps=20"))
     trainer = bench.trainer(messages(20))
-    first_step = -trainer.noised_sum(bench.vector, "heads") / 20
-    plain, held = (
-        trainer.update(bench.vector, Task(step_size=2, proximal_mu=mu)) for mu in (0, 0.3)
-    )
-    assert held - plain == pytest.approx(-0.3 * first_step, abs=1e-7)
+    change = trainer.update(bench.vector, Task(step_size=100, proximal_mu=mu))
+    bench.vector[: len(change)] += change
+    gradient = trainer.noised_sum(bench.vector, "heads") / 20
+    assert np.linalg.norm(gradient + mu * change) < 1e-3 * np.linalg.norm(gradient)
 
 
 def test_public_sentences_add_a_term_that_does_not_depend_on_the_shard(make_plan):
