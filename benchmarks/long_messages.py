@@ -8,8 +8,10 @@ from upstander import Detector
 from upstander_client.data.bundled import bundled_examples
 from upstander_client.data.table import Table
 
-TRIALS = 40
+TRIALS = 30
 WORDS = 400
+# The bundled harmless sentences start with everyday ones. Most of the others name a group.
+EVERYDAY = 100
 
 
 def main() -> None:
@@ -28,10 +30,15 @@ def main() -> None:
     tweets = [row.text for row in Table(arguments.data) if row.label != "not_cyberbullying"]
     abuse = those(dice.sample(tweets, 2 * TRIALS), True)[:TRIALS]
     harmless = those([e.text for e in bundled_examples() if e.label == "not_cyberbullying"], False)
-    fillers = [" ".join(". ".join(dice.sample(harmless, 90)).split()[:WORDS]) for _ in abuse]
-    found = flagged([f"{filler}. {tweet}" for filler, tweet in zip(fillers, abuse, strict=True)])
-    print(f"Abuse that is flagged alone, flagged after {WORDS} words: {sum(found)} of {len(found)}")
-    print(f"The harmless words flagged by themselves: {sum(flagged(fillers))} of {len(fillers)}")
+    print(
+        "| Harmless words | Flagged by themselves | Flagged with abuse after them |\n|---|---|---|"
+    )
+    for name, pool in (("everyday", harmless[:EVERYDAY]), ("naming groups", harmless[EVERYDAY:])):
+        fillers = [" ".join(". ".join(dice.choices(pool, k=99)).split()[:WORDS]) for _ in abuse]
+        found = flagged([f"{text}. {tweet}" for text, tweet in zip(fillers, abuse, strict=True)])
+        print(
+            f"| {name} | {sum(flagged(fillers))} of {len(abuse)} | {sum(found)} of {len(abuse)} |"
+        )
 
 
 if __name__ == "__main__":

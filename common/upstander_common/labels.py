@@ -1,6 +1,7 @@
 """How labels are spelled, and which usual names mean that a message is harmless."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 SOSNET = ("age", "ethnicity", "gender", "not_cyberbullying", "religion")
@@ -11,7 +12,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0+")
 
 def canonical(label: str) -> str:
     """One spelling for `Not Cyberbullying` and `not_cyberbullying`, or `1.0` and `1`."""
-    label = "_".join(label.casefold().split())
+    label = "_".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
     number = _WHOLE_NUMBER.fullmatch(label)
     return number[1] if number else label
 

@@ -43,6 +43,8 @@ class Table:
             if not any(cell.strip() for _, cells in head for cell in cells):
                 raise UpstanderError("the file is empty.")
             self._header = find_header([cells for _, cells in head], columns, roles)
+        # JSON Lines and Parquet give their header as row 0.
+        self._records = head[0][0] == 0
         self._rows = chain(head[self._header.position + 1 :], rest)
         self.columns = {role: self._header.names[i] for role, i in self._header.columns.items()}
 
@@ -55,7 +57,9 @@ class Table:
     def _is_filler(self, cells: Cells) -> bool:
         """Blank rows, and the header again where files were joined."""
         names = self._header.names
-        return formats.is_blank(cells) or (len(names) > 1 and cells == names)
+        if self._records or len(names) == 1:
+            return formats.is_blank(cells)
+        return cells == names or not any(cell.strip() for cell in cells)
 
     def _row(self, number: int, cells: Cells) -> Row:
         width = len(self._header.names)

@@ -90,6 +90,19 @@ class Ensemble:
         values, starts = urgency.cpu().numpy(), np.cumsum([0, *counts])[:-1]
         return [int(s + values[s : s + n].argmax()) for s, n in zip(starts, counts, strict=True)]
 
+    def verdicts(
+        self, logits: Tensor, counts: Sequence[int]
+    ) -> tuple[NDArray[np.float64], list[int]]:
+        """Each message's probabilities from its windows' logits, and its deciding window.
+
+        The odds of harm are divided by the number of windows that would tile the message. Otherwise
+        a long harmless message would nearly always hold one window that is flagged by chance.
+        """
+        chosen = self.deciding(logits, counts)
+        best = logits[chosen].cpu().double()
+        best[:, self._harmless] += ((torch.tensor(counts).double() + 1) / 2).log()[:, None]
+        return best.softmax(1).numpy(), chosen
+
     @torch.no_grad()
     def scores(self, normalised: Sequence[str]) -> tuple[NDArray[np.float64], list[str]]:
         """Each message's probabilities and deciding window, which depend on that message alone."""
@@ -98,8 +111,8 @@ class Ensemble:
         place = {window: i for i, window in enumerate(dict.fromkeys(every))}
         distinct = self.fuse([self._pooled(member, list(place)) for member in self.members])
         logits = distinct[[place[window] for window in every]]
-        chosen = self.deciding(logits, [len(parts) for parts in by_message])
-        return logits[chosen].cpu().double().softmax(1).numpy(), [every[i] for i in chosen]
+        scores, chosen = self.verdicts(logits, [len(parts) for parts in by_message])
+        return scores, [every[i] for i in chosen]
 
     def _pooled(self, member: Member, texts: Sequence[str]) -> Tensor:
         tokens = member.encoder.tokenise(texts)

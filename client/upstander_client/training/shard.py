@@ -113,8 +113,7 @@ class Shard:
     def scores(self) -> NDArray[np.float64]:
         """Probabilities by label for every example, under the loaded weights."""
         logits = self._scored(np.arange(len(self._windows)))
-        chosen = self._ensemble.deciding(logits, self._counts.tolist())
-        return logits[chosen].cpu().double().softmax(1).numpy()
+        return self._ensemble.verdicts(logits, self._counts.tolist())[0]
 
     def tally(self, categories: Indices, size: int) -> NDArray[np.float64]:
         """Count examples by category. Guarantee: one unit adds a vector of length at most 1."""

@@ -65,7 +65,7 @@ def test_the_encoding_is_found_when_its_first_sign_comes_late(tmp_path, encoding
     ["Reported messages\n\n", "Messages\n", "sep=;\n", "Export, by type;;\n;;\n", 'The 5" list\n'],
 )
 def test_a_title_and_blank_rows_change_nothing(tmp_path, title):
-    body = delimited(ROWS[:3], ";") + "\n;\n" + delimited(ROWS[3:], ";") + "\n\n"
+    body = delimited(ROWS[:3], ";") + "\n;\n   \n" + delimited(ROWS[3:], ";") + "\n\n"
     assert read(saved(tmp_path, title + body)) == ROWS
 
 
@@ -78,7 +78,7 @@ def test_usual_column_names_are_recognised(tmp_path, header):
 
 
 def test_labels_have_one_spelling(tmp_path):
-    path = saved(tmp_path, "text,label\na, Not Rude \nb,NOT_RUDE\nc,1.0\nd,1\n")
+    path = saved(tmp_path, "text,label\na, Not Rude \nb,ＮOT_RUDE.\nc,1.0\nd,1\n")
     assert [label for _, label in read(path)] == ["not_rude", "not_rude", "1", "1"]
 
 
@@ -113,8 +113,10 @@ def test_json_lines_parquet_and_workbooks_give_the_same_rows(tmp_path):
 
 
 def test_numbers_in_json_stay_as_they_were_written(tmp_path):
-    path = saved(tmp_path, '{"text": 1.50, "label": 0}\n{"text": null, "label": 1}', name="m.jsonl")
-    assert read(path) == [("1.50", "0"), ("", "1")]
+    path = saved(
+        tmp_path, '{"text": 1.50, "label": 0}\n{"text": null, "label": 1}\n{}', name="m.jsonl"
+    )
+    assert read(path) == [("1.50", "0"), ("", "1"), ("", "")]
 
 
 @pytest.mark.parametrize(

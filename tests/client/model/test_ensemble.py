@@ -122,3 +122,11 @@ def test_a_member_in_torchs_older_format_loads(tmp_path, make_plan):
     )
     (folder / "model.safetensors").unlink()
     assert "member.head" in make_plan(f"model.members={folder}").resolved.tensors
+
+
+def test_a_long_message_needs_stronger_evidence_from_its_worst_window(make_plan):
+    calm, doubtful = [3.0, 0.0], [0.0, np.log(4)]
+    logits = torch.tensor([doubtful, *[calm] * 7, doubtful, *[calm] * 7])
+    scores, chosen = Ensemble(make_plan()).verdicts(logits, [1, 15])
+    assert chosen == [0, 8]
+    assert scores[:, 1] == pytest.approx([4 / 5, 4 / (4 + 8)])
