@@ -21,7 +21,7 @@ _SETTINGS = (
     "federation.alpha=5",
     "privacy.epsilon=8",
     "training.public_examples=false",
-    "training.heads.max_drift=6",
+    "training.heads.max_drift=3",
 )
 _NEW_MESSAGES = (
     "Thanks for the lift home, see you at practice on Thursday!",
