@@ -94,7 +94,9 @@ def show_summary(summary: dict[str, Any]) -> None:
             f"The most that any site spent: ε = {round_up(max(spent)):g} at δ = {delta:g}."
         )
     if own := summary["accuracy"]:
-        stdout.print(f"{own['source'].capitalize()} accuracy: {own['value']:.1%} ± {own['margin']:.1%}.")
+        stdout.print(
+            f"{own['source'].capitalize()} accuracy: {own['value']:.1%} ± {own['margin']:.1%}."
+        )
     if test := summary["test"]:
         stdout.print(
             f"Test accuracy: {test['accuracy']:.1%} on {test['rows']:,} rows, "

@@ -100,8 +100,18 @@ def solve_noise(plan: Plan) -> Noise:
         if plan.rounds(phase)
     }
 
+    floors = dict.fromkeys(relative, 1e-3)
+    if adapters:
+        # With few, small batches the theorem fails, and the adapters would take nearly everything.
+        rate, steps = (
+            plan.phase("adapters").sample_rate,
+            plan.cap("adapters") * plan.steps("adapters"),
+        )
+        most = target * max(0.5, math.sqrt(adapters))
+        floors["adapters"] = _least(lambda noise: [Event(noise, rate, steps)], most, delta)
+
     def scaled(scale: float) -> Noise:
-        return Noise(**{kind: max(scale * value, 1e-3) for kind, value in relative.items()})
+        return Noise(**{kind: max(scale * value, floors[kind]) for kind, value in relative.items()})
 
     noise = scaled(_least(lambda s: training_events(plan, scaled(s)), target, delta))
     if not plan.evaluation.holdout:
