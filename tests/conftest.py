@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import settings
 
@@ -46,3 +49,31 @@ def federation(tmp_path, make_plan):
         return Federation(out, make_plan(*overrides), public_site)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Skip a test whose program or privilege this machine lacks. In CI, fail instead."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        return present
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def browser(require):
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = require(next(filter(None, map(shutil.which, names)), None), "Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from upstander_common.errors import UpstanderError
-from upstander_common.plan import Labels
+from upstander_common.recipe import Labels
 from upstander_common.settings import Settings
 
 SERVER = "server.toml"

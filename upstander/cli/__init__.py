@@ -31,13 +31,10 @@ def _upstander(
     """Train one cyberbullying detector across sites that cannot share their messages."""
 
 
-for _panel, _commands in {
-    "Try it": (demo.demo, federate.simulate),
-    "Use a model": (detect.predict, detect.evaluate, detect.explain),
-    "Run a federation": (federate.init, federate.server, federate.client, privacy.privacy),
-}.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+app.command(rich_help_panel="Try it")(demo.demo)
+federate.register(app)
+detect.register(app)
+app.command(rich_help_panel="Run a federation")(privacy.privacy)
 app.add_typer(data.app, name="data", rich_help_panel="Prepare data")
 
 

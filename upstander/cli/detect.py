@@ -22,6 +22,11 @@ class Method(StrEnum):
     LIME = "lime"
 
 
+def register(app: typer.Typer) -> None:
+    for command in (predict, evaluate, explain):
+        app.command(rich_help_panel="Use a model")(command)
+
+
 def predict(
     model: options.ModelFolder,
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...")] = None,

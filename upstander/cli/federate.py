@@ -14,6 +14,12 @@ from upstander_common.errors import UpstanderError
 _NO_HURRY = {f"federation.{k}": 86_400 for k in ("deadline", "start_timeout", "prepare_timeout")}
 
 
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Try it")(simulate)
+    for command in (init, server, client):
+        app.command(rich_help_panel="Run a federation")(command)
+
+
 def simulation_defaults(labels: list[str], validated: bool) -> dict[str, Any]:
     return _NO_HURRY | {"model.labels": labels} | ({"evaluation.holdout": 0} if validated else {})
 

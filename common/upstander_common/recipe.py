@@ -1,0 +1,85 @@
+"""The sections of the plan that say what is learned, and how."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from upstander_common.labels import SOSNET, canonical, usually_harmless
+from upstander_common.settings import Settings
+
+MAX_LABELS = 100
+
+
+def _as_names(value: object) -> object:
+    """A shell turns ["a","b"] into the bare word [a,b], and TOML reads the label 0 as a number."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.strip("[]").split(",")]
+    if isinstance(value, int):
+        value = [value]
+    if isinstance(value, list):
+        return [str(name) if isinstance(name, int) else name for name in value]
+    return value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=500)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
+Labels = Annotated[Names, AfterValidator(lambda names: tuple(map(canonical, names)))]
+
+
+class Model(Settings):
+    members: Names = Field(min_length=1, max_length=8)
+    revisions: dict[Name, Name] = Field(default_factory=dict)
+    labels: Labels = SOSNET
+    harmless: Labels | None = None
+    layers: tuple[int, ...] = Field(default=(0, -1), min_length=1, max_length=8)
+    adapted_layers: int = Field(default=2, ge=1, le=48)
+    rank: int = Field(default=4, ge=1, le=1024)
+    adapter_scale: float = Field(default=0.45, gt=0, le=100)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+
+    @property
+    def harmless_labels(self) -> tuple[str, ...]:
+        return usually_harmless(self.labels) if self.harmless is None else self.harmless
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, names in (("members", self.members), ("labels", self.labels)):
+            if len(set(names)) < len(names):
+                raise ValueError(f"model.{key} names the same one twice.")
+        if not 2 <= len(self.labels) <= MAX_LABELS:
+            raise ValueError(
+                f"a model needs from 2 to {MAX_LABELS} labels, and there are {len(self.labels)}."
+            )
+        if unknown := set(self.harmless_labels) - set(self.labels):
+            raise ValueError(
+                f"model.harmless names {', '.join(sorted(unknown))}, "
+                f"but the labels are {', '.join(self.labels)}."
+            )
+        if set(self.harmless_labels) == set(self.labels):
+            raise ValueError("every label counts as harmless. Name fewer in model.harmless.")
+        return self
+
+
+class Phase(Settings):
+    sample_rate: float = Field(default=1.0, ge=1e-4, le=1)
+    local_steps: int = Field(default=4, ge=1, le=1000)
+    step_size: float = Field(default=160.0, gt=0, le=1e4)
+    max_drift: float = Field(default=1.5, gt=0)
+    evaluate_every: int = Field(default=1, ge=1)
+
+
+class AdapterPhase(Phase):
+    sample_rate: float = Field(default=0.04, ge=1e-4, le=1)
+    local_steps: int = Field(default=1, ge=1, le=1000)
+    step_size: float = Field(default=40.0, gt=0, le=1e4)
+    max_drift: float = Field(default=0.3, gt=0)
+    evaluate_every: int = Field(default=5, ge=1)
+    share_of_rounds: float = Field(default=0.2, ge=0, lt=1)
+    share_of_budget: float = Field(default=0.1, ge=0.01, le=0.9)
+
+
+class Training(Settings):
+    public_examples: bool = True
+    public_weight: float = Field(default=0.02, gt=0, le=10)
+    heads: Phase = Phase()
+    adapters: AdapterPhase = AdapterPhase()
