@@ -5,6 +5,8 @@ import os
 import upstander_common  # noqa: F401  (turns Flower's telemetry off before anything imports it)
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# ONNX Runtime reports to Microsoft from its import onwards, before its own switch can be reached.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 # oneDNN keeps a kernel for every batch shape, and batches of text come in thousands of shapes.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")

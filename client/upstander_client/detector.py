@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upstander_client.data.clean import MAX_CHARACTERS
+from upstander_client.data.language import in_language
 from upstander_client.data.normalise import Normalised, normalise
 from upstander_client.explain.lime import Word, explain_words
 from upstander_client.model.ensemble import Ensemble
@@ -17,18 +19,26 @@ from upstander_common.layout import Vector
 from upstander_common.model_folder import load_model
 from upstander_common.plan import ResolvedPlan
 
+Action = Literal["allow", "review", "flag"]
+
 _BATCH_MESSAGES = 512
 _BATCH_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`harm` is 1 less the harmless labels' scores, and `flagged` compares it to the threshold."""
+    """`harm` is 1 less the harmless labels' scores, and `flagged` compares it to the threshold.
+
+    `confidence` is the probability of `label`. `action` is "flag" exactly when `flagged` is true.
+    """
 
     label: str
     scores: dict[str, float]
     harm: float
     flagged: bool
+    confidence: float
+    action: Action
+    in_language: bool
 
 
 @dataclass(frozen=True)
@@ -89,7 +99,11 @@ class Detector:
             row = np.array([label in harmless for label in self.labels]) / len(harmless)
         scores = dict(zip(self.labels, row.tolist(), strict=True))
         harm = max(1.0 - sum(scores[label] for label in harmless), 0.0)
-        return Verdict(self.labels[int(row.argmax())], scores, harm, harm >= self._model.threshold)
+        label, flag = self.labels[int(row.argmax())], self._model.threshold
+        action: Action = "flag" if harm >= flag else "review" if harm >= flag / 2 else "allow"
+        return Verdict(
+            label, scores, harm, action == "flag", scores[label], action, in_language(normalised)
+        )
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
