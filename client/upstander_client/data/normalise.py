@@ -8,15 +8,21 @@ from dataclasses import dataclass
 
 import emoji
 
-Edit = tuple[int, int, str]
+from upstander_client.data.disguises import Edit
+from upstander_client.data.disguises.digits import digits
+from upstander_client.data.disguises.invisible import invisible
+from upstander_client.data.disguises.look_alikes import look_alikes
+from upstander_client.data.disguises.spacing import spacing
 
 _ENTITY = re.compile(r"&(?:amp;){0,3}(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f\u0300-\u036f][\u0300-\u036f]*|[A-Za-z][\u0300-\u036f]+")
 _URL = re.compile(r"(?:https?://|\bwww\.)\S+", re.IGNORECASE)
 _MENTION = re.compile(r"(?<![\w@])@\w+")
-_STRETCH = re.compile(r"([^\W\d_])\1{2,}", re.IGNORECASE)
+# Roman numerals, hexadecimal numbers and a few abbreviations have their triple letters by right.
+_SPELLED_SO = r"(?:ww)?m{0,3}(?:c[md]|d?c{0,3})(?:x[cl]|l?x{0,3})(?:i[xv]|v?i{0,3})|0x[\da-f]+|ieee"
+_STRETCH = re.compile(rf"\b(?=\w{{4}})(?:{_SPELLED_SO})(?!\w)|([^\W\d_])\1{{2,}}", re.I)
 # Lone surrogates come out of JSON escapes, and no tokeniser accepts them.
-_GAP = re.compile(r"[\s\x00-\x1f\x7f\ufeff\ud800-\udfff]+")
+_GAP = re.compile(r"[\s\x00-\x1f\x7f\u2800\ud800-\udfff]+")
 _SELDOM_DOUBLED = frozenset("ahijkquvwxy")
 
 
@@ -54,7 +60,7 @@ class Normalised:
 
 
 def normalise(text: str) -> Normalised:
-    """Undo HTML entities and stretched letters, name emoji, and mask URLs and mentions."""
+    """Undo entities, disguises and stretched letters, name emoji, and mask URLs and mentions."""
     result = Normalised(text, list(range(len(text))), list(range(1, len(text) + 1)))
     for step in _STEPS:
         result = result.edited(step(result.text))
@@ -85,9 +91,11 @@ def _name_emoji(text: str) -> Iterator[Edit]:
 
 
 def _unstretch(match: re.Match[str]) -> str:
+    if not match[1]:
+        return match[0]
     text, (start, end) = match.string, match.span()
     if not text[start - 1 : start].isalpha() and not text[end : end + 1].isalpha():
-        return match[0][:3]  # A word of its own, such as III, is not a stretched letter.
+        return match[0][:3]  # A word of its own, such as AAA, is not a stretched letter.
     return match[0][: 1 if match[1].lower() in _SELDOM_DOUBLED else 2]
 
 
@@ -98,8 +106,12 @@ def _close_gap(match: re.Match[str]) -> str:
 _STEPS = (
     _replacing(_ENTITY, lambda match: html.unescape(re.sub("^&(amp;)+(?=.)", "&", match[0]))),
     _name_emoji,
+    invisible,
     _replacing(_NOT_ASCII, lambda match: unicodedata.normalize("NFKC", match[0])),
+    spacing,
+    look_alikes,
     _replacing(_URL, lambda _: " http "),
+    digits,
     _replacing(_MENTION, lambda _: "@user"),
     _replacing(_STRETCH, _unstretch),
     _replacing(_GAP, _close_gap),

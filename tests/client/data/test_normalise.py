@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from upstander_client.data.normalise import normalise
 
+DISGUISED = ["h4t3", "d u m b", "p.i.g", "uglу", "\u200b", "İ"]
+
 
 @pytest.mark.parametrize(
     ("text", "expected"),
@@ -18,6 +20,7 @@ from upstander_client.data.normalise import normalise
         ("ｗｉｄｅ cafe\u0301", "wide café"),
         ("AT&T &unreal; &copy", "AT&T &unreal; &copy"),
         ("привет 你好", "привет 你好"),
+        ("Henry VIII, xviii, WWIII, IEEE, 0xFFFF", "Henry VIII, xviii, WWIII, IEEE, 0xFFFF"),
         ("half \ud83d pair", "half pair"),
     ],
     ids=ascii,
@@ -43,9 +46,9 @@ def test_words_map_back_to_the_original():
 
 
 @given(
-    st.lists(st.sampled_from(["&amp;", "😂", "@a", "www.b", "ooo", " ", "ﬁ"]) | st.text()).map(
-        "".join
-    )
+    st.lists(
+        st.sampled_from(["&amp;", "😂", "@a", "www.b", "ooo", " ", "ﬁ", *DISGUISED]) | st.text()
+    ).map("".join)
 )
 def test_offsets_are_in_range_and_in_order(text):
     result = normalise(text)
