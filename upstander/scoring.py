@@ -1,20 +1,28 @@
 """A detector over a file, a batch at a time."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from upstander_client.confidence.bias import bias
+from upstander_client.confidence.calibration import harm_of
+from upstander_client.confidence.identities import named_groups
 from upstander_client.data.clean import MAX_CHARACTERS, check_labels
+from upstander_client.data.header import Columns
 from upstander_client.data.table import Row, Table
-from upstander_client.model.metrics import evaluation
+from upstander_client.model.metrics import evaluation, harm_figures
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
     from upstander_client.detector import Detector, Verdict
 
+MAX_GROUPS = 200
 _BATCH = 512
 
 
@@ -30,9 +38,25 @@ def verdicts(detector: "Detector", rows: Iterable[Row]) -> Iterator[tuple[Row, "
         yield from zip(batch, detector.predict(row.text for row in batch), strict=True)
 
 
+class GroupedTable(Table):
+    """A table whose `author` column is read as it stands, and names each row's groups."""
+
+    def __init__(self, path: Path, columns: Columns) -> None:
+        super().__init__(path, columns, pseudonym=str)
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except UpstanderError as error:
+            cause = re.sub(r"(?<=--)author|(?<=the )author", "group", str(error))
+            raise UpstanderError(f"{self.path}: {cause}") from None
+
+
 def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
     """Every row with a text and a label counts, repeated or not."""
     skipped: Counter[str] = Counter()
+    groups: defaultdict[str, list[int]] = defaultdict(list)
 
     def usable() -> Iterator[Row]:
         for row in table:
@@ -44,10 +68,25 @@ def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
                 check_labels(table.path, [row.label], detector.labels)
                 yield row
 
-    truth, scores = [], []
-    for row, verdict in verdicts(detector, usable()):
-        truth.append(detector.labels.index(row.label))
-        scores.append(np.array(list(verdict.scores.values())))
-    if not truth:
+    numbers, rows = [], []
+    for position, (row, verdict) in enumerate(verdicts(detector, usable())):
+        numbers.append(detector.labels.index(row.label))
+        rows.append(np.array(list(verdict.scores.values())))
+        for group in _listed(row) if isinstance(table, GroupedTable) else named_groups(row.text):
+            groups[group].append(position)
+        if len(groups) > MAX_GROUPS:
+            raise UpstanderError(f"{table.path}: the group column may name {MAX_GROUPS} groups.")
+    if not numbers:
         raise UpstanderError(f"{table.path}: no row has both a message and a label.")
-    return evaluation(np.array(truth), np.array(scores), detector.labels) | {"skipped": {**skipped}}
+    truth, scores = np.array(numbers), np.array(rows)
+    harmless = np.isin(detector.labels, detector.harmless)
+    harmful, harm = ~harmless[truth], harm_of(scores, harmless)
+    return evaluation(truth, scores, detector.labels) | {
+        "harm": harm_figures(harmful, harm, detector.calibration),
+        "bias": bias(harmful, harm, groups),
+        "skipped": {**skipped},
+    }
+
+
+def _listed(row: Row) -> set[str]:
+    return {name.strip() for name in re.split("[,;|]", row.author)} - {""}

@@ -1,28 +1,44 @@
-"""A trained model, on this machine alone."""
+"""A trained model or an export of one, on this machine alone."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_client.confidence.calibration import (
+    Action,
+    Calibration,
+    harm_of,
+    load_calibration,
+    logarithms,
+    tempered,
+    unfitted,
+)
 from upstander_client.data.clean import MAX_CHARACTERS
 from upstander_client.data.language import in_language
 from upstander_client.data.normalise import Normalised, normalise
-from upstander_client.explain.lime import Word, explain_words
-from upstander_client.model.ensemble import Ensemble
+from upstander_client.explain.lime import lime, r2_of
+from upstander_client.explain.words import Passage, Word
+from upstander_client.export.manifest import is_export
 from upstander_common.errors import UpstanderError
-from upstander_common.layout import Vector
-from upstander_common.model_folder import load_model
-from upstander_common.plan import ResolvedPlan
 
-Action = Literal["allow", "review", "flag"]
+if TYPE_CHECKING:
+    from upstander_client.export.runtime import Exported
+    from upstander_client.trained import Trained
+
+Model: TypeAlias = "Trained | Exported"
+
+METHODS = ("lime", "ig")
 
 _BATCH_MESSAGES = 512
 _BATCH_CHARACTERS = 100_000
+# An explanation lets go of the model this often, so that other threads' verdicts can pass it.
+_BATCH_PERTURBATIONS = 16
 
 
 @dataclass(frozen=True)
@@ -43,67 +59,91 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`r2` is the share of the changes in `label`'s score that the words' weights account for."""
+    """Weights are in log-odds of `label`. `r2` is how well they predict the effect of removing
+    words, on removals that they were not fitted to. Only "ig" has a `completeness_error`.
+    """
 
     label: str
     r2: float
     words: list[Word]
+    completeness_error: float | None = None
 
 
 class Detector:
     """`Detector.load(folder).predict(texts)`. One instance can be shared between threads."""
 
-    def __init__(self, plan: ResolvedPlan, vector: Vector) -> None:
-        self._model = plan.model
-        self._ensemble = Ensemble(plan)
-        if self._ensemble.shapes != plan.resolved.tensors:
-            raise UpstanderError("the model's weights do not fit its members.")
-        self._ensemble.load(vector)
+    def __init__(self, model: Model, calibration: Calibration | None = None) -> None:
+        self._model = model
+        self.labels: tuple[str, ...] = model.labels
+        self.harmless: tuple[str, ...] = model.harmless
+        self.calibration = calibration or unfitted(model.fingerprint, model.threshold)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Detector":
-        return cls(*load_model(Path(folder)))
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self._model.labels
+        """Opens a model folder or an export, with the site's calibration if it has one."""
+        model = open_model(Path(folder))
+        return cls(model, load_calibration(Path(folder), model.fingerprint) or model.calibration)
 
     def predict(self, texts: Iterable[str] | str) -> list[Verdict]:
         """A verdict for each text, in order. A lone string counts as one text."""
         verdicts: list[Verdict] = []
         for batch in _batches([texts] if isinstance(texts, str) else texts):
-            verdicts += map(self._verdict, batch, self._scores(batch))
+            verdicts += self._verdicts(batch)
         return verdicts
 
-    def explain(self, text: str) -> Explanation:
-        """Word weights by LIME. For a long message, over the window that gave the verdict."""
+    def explain(self, text: str, method: str = "lime") -> Explanation:
+        """Word weights by "lime" or "ig". For a long message, over the window of the verdict."""
+        if method not in METHODS:
+            raise UpstanderError(f"the method must be {' or '.join(METHODS)}, not {method!r:.40}.")
         normalised = _normalised(text)
         if not normalised.text:
             raise UpstanderError("the message is empty, so there is nothing to explain.")
-        with self._ensemble.lock:
-            scores, (window,) = self._ensemble.scores([normalised.text])
-        label, start = int(scores[0].argmax()), normalised.text.index(window)
-        words, r2 = explain_words(
-            text, normalised, (start, start + len(window)), lambda t: self._scores(t)[:, label]
-        )
-        return Explanation(self.labels[label], r2, words)
+        scores, (window,) = self._model.scores([normalised.text])
+        label, passage = int(scores[0].argmax()), Passage(text, normalised, window)
+        score, error = partial(self._log_odds, label), None
+        if not passage.size:
+            return Explanation(self.labels[label], 0.0, [], 0.0 if method == "ig" else None)
+        if method == "ig":
+            weights, error = self._model.gradients(passage, label, self.calibration.temperature)
+            r2 = r2_of(weights, passage, score)
+        else:
+            weights, r2 = lime(passage, score)
+        return Explanation(self.labels[label], r2, passage.words(weights), error)
 
     def _scores(self, normalised: Sequence[str]) -> NDArray[np.float64]:
-        with self._ensemble.lock:
-            return self._ensemble.scores(normalised)[0]
+        return tempered(self._model.scores(normalised)[0], self.calibration.temperature)
 
-    def _verdict(self, normalised: str, row: NDArray[np.float64]) -> Verdict:
-        harmless = self._model.harmless_labels
-        if not normalised and harmless:
-            # No empty message was trained on, and none can hurt.
-            row = np.array([label in harmless for label in self.labels]) / len(harmless)
-        scores = dict(zip(self.labels, row.tolist(), strict=True))
-        harm = max(1.0 - sum(scores[label] for label in harmless), 0.0)
-        label, flag = self.labels[int(row.argmax())], self._model.threshold
-        action: Action = "flag" if harm >= flag else "review" if harm >= flag / 2 else "allow"
-        return Verdict(
-            label, scores, harm, action == "flag", scores[label], action, in_language(normalised)
+    def _log_odds(self, label: int, texts: Sequence[str]) -> NDArray[np.float64]:
+        order, scores = (
+            np.argsort([len(t) for t in texts]),
+            np.empty((len(texts), len(self.labels))),
         )
+        for batch in np.array_split(order, -(-len(texts) // _BATCH_PERTURBATIONS)):
+            scores[batch] = self._scores([texts[i] for i in batch])
+        return logarithms(scores[:, label]) - logarithms(np.delete(scores, label, 1).sum(1))
+
+    def _verdicts(self, normalised: Sequence[str]) -> Iterator[Verdict]:
+        rows, harmless = self._scores(normalised), np.isin(self.labels, self.harmless)
+        if self.harmless:
+            # No empty message was trained on, and none can hurt.
+            rows[[not text for text in normalised]] = harmless / harmless.sum()
+        for text, row, harm in zip(normalised, rows, harm_of(rows, harmless).tolist(), strict=True):
+            scores = dict(zip(self.labels, row.tolist(), strict=True))
+            label, action = self.labels[int(row.argmax())], self.calibration.action(harm)
+            yield Verdict(
+                label, scores, harm, action == "flag", scores[label], action, in_language(text)
+            )
+
+
+def open_model(folder: Path) -> Model:
+    """Each kind imports its own runtime, so an export needs no torch."""
+    if is_export(folder):
+        from upstander_client.export.runtime import Exported
+
+        return Exported(folder)
+    from upstander_client.trained import Trained
+
+    return Trained(folder)
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -1,29 +1,43 @@
-"""`predict`, `evaluate` and `explain`."""
+"""`predict` and `explain`, and the registration of every command that uses a model."""
 
-from dataclasses import asdict
+import random
+from dataclasses import asdict, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.progress import track
 from rich.text import Text
 
 from upstander.cli import options
-from upstander.cli.output import print_json, print_table, printable, stdout
+from upstander.cli.export import export
+from upstander.cli.measure import calibrate, check_destination, evaluate
+from upstander.cli.output import print_json, print_table, printable, stderr, stdout
 from upstander_common.errors import UpstanderError
+from upstander_common.files import write_atomically
 
 if TYPE_CHECKING:
+    from upstander_client.data.table import Table
     from upstander_client.detector import Explanation, Verdict
+    from upstander_client.explain.drivers import Drivers
 
 _WORDS_SHOWN = 8
+_ACTIONS = {
+    "allow": ("ok     ", "green"),
+    "review": ("review ", "yellow"),
+    "flag": ("FLAGGED", "bold red"),
+}
 
 
 class Method(StrEnum):
     LIME = "lime"
+    IG = "ig"
 
 
 def register(app: typer.Typer) -> None:
-    for command in (predict, evaluate, explain):
+    for command in (predict, evaluate, explain, calibrate, export):
         app.command(rich_help_panel="Use a model")(command)
 
 
@@ -54,90 +68,102 @@ def predict(
             show_verdict(row.text, verdict)
 
 
-def evaluate(
+def explain(
     model: options.ModelFolder,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="Labelled messages.")],
+    text: Annotated[str | None, typer.Argument(help="One message.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Find the words that drive each label here.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Explain only N rows of --data.")
+    ] = None,
+    method: Annotated[Method, typer.Option(help="LIME, or Integrated Gradients.")] = Method.LIME,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page too.")] = None,
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
-    """Measure a model on labelled messages."""
+    """Show which words drove a verdict, or drive each label over a file."""
     from upstander_client.data.header import Columns
     from upstander_client.data.table import Table
 
-    table = Table(data, Columns(text_column, label_column, encoding=encoding))
+    if (text is None) == (data is None):
+        raise UpstanderError("give either a message or --data FILE.")
+    if sample and not data:
+        raise UpstanderError("--sample needs --data FILE.")
+    check_destination("--html", html, (".html", ".htm"))
+    columns = Columns(text_column, encoding=encoding)
+    texts = _messages(Table(data, columns, labelled=False), sample) if data else []
 
-    from upstander import Detector, scoring
-
-    result = scoring.evaluate(Detector.load(model), table)
-    (print_json if as_json else _show_evaluation)(result)
-
-
-def explain(
-    model: options.ModelFolder,
-    text: Annotated[str, typer.Argument(help="One message.")],
-    method: Annotated[Method, typer.Option(help="How to explain.")] = Method.LIME,
-    as_json: options.Json = False,
-) -> None:
-    """Show which words drove a verdict."""
     from upstander import Detector
+    from upstander_client.explain.drivers import drivers
+    from upstander_client.explain.page import drivers_page, message_page
 
-    explanation = Detector.load(model).explain(text)
-    if as_json:
-        print_json(asdict(explanation))
+    detector = Detector.load(model)
+    if text is None:
+        shown = track(texts, "Explaining", console=stderr, disable=not stderr.is_terminal)
+        table = drivers((detector.explain(each, method) for each in shown), detector.labels)
+        result = {"rows": len(texts), "labels": {k: asdict(row) for k, row in table.items()}}
+        page, show = partial(drivers_page, table), partial(_show_drivers, table)
     else:
-        show_explanation(text, explanation)
+        found = detector.explain(text, method)
+        result = asdict(found)
+        page, show = partial(message_page, text, found), partial(show_explanation, text, found)
+    if html:
+        write_atomically(html, page())
+    if as_json:
+        print_json(result)
+    else:
+        show()
+
+
+def _messages(table: "Table", sample: int | None) -> list[str]:
+    """The distinct messages that can be explained. A sample is the same each time."""
+    from upstander_client.data.clean import clean
+
+    texts = [e.row.text for e in clean(replace(row, label="any") for row in table).examples]
+    if not texts:
+        raise UpstanderError(f"{table.path}: no row has a message to explain.")
+    return random.Random(0).sample(texts, sample) if sample and sample < len(texts) else texts
 
 
 def show_verdict(text: str, verdict: "Verdict") -> None:
     width = max(map(len, verdict.scores))
     shown = text if len(text) <= 100 else text[:99] + "…"
-    flag = Text("FLAGGED", "bold red") if verdict.flagged else Text("ok     ", "green")
+    if not verdict.in_language:
+        shown = f"(not English) {shown}"
     line = f"  harm {verdict.harm:.2f}  {verdict.label:{width}}  {shown}"
-    stdout.print(flag + Text(printable(line)))
+    stdout.print(Text(*_ACTIONS[verdict.action]) + Text(printable(line)))
 
 
 def show_explanation(text: str, explanation: "Explanation") -> None:
-    words = explanation.words[:_WORDS_SHOWN]
+    from upstander_client.explain.page import quality
+
+    words = list({word.word: word for word in explanation.words}.values())[:_WORDS_SHOWN]
     largest = max((abs(word.weight) for word in words), default=0) or 1
     marked = Text(printable(text))
-    for word in words:
+    for word in explanation.words:
         if abs(word.weight) >= largest / 5:
             colour = "red" if word.weight > 0 else "blue"
             marked.stylize(f"bold underline {colour}", word.start, word.end)
     stdout.print(marked)
-    stdout.print(printable(f"Verdict: {explanation.label}. LIME's fit: R² = {explanation.r2:.2f}."))
+    stdout.print(printable(f"Verdict: {explanation.label}. {quality(explanation)}"))
     rows = [
         (
             w.word,
             ("+" if w.weight > 0 else "-") * round(20 * abs(w.weight) / largest),
-            f"{w.weight:+.3f}",
+            f"{w.weight:+.2f}",
         )
         for w in words
     ]
     print_table(("Word", "For (+) or against (-)", "Weight"), rows, left=2)
 
 
-def _show_evaluation(result: dict[str, Any]) -> None:
-    def figures(*values: float | None) -> list[str]:
-        return ["-" if value is None else f"{value:.3f}" for value in values]
-
-    stdout.print(f"Accuracy {result['accuracy']:.1%} on {result['rows']:,} rows.")
-    for reason, count in result["skipped"].items():
-        stdout.print(f"Skipped {count:,} rows: {reason.replace('_', ' ')}.")
-    keys = ("precision", "recall", "f1", "roc_auc", "pr_auc")
-    rows = [
-        [label, *figures(*(row[key] for key in keys)), f"{row['support']:,}"]
-        for label, row in result["per_class"].items()
-    ]
-    means = [result.get(f"macro_{key}", result.get(key)) for key in keys]
-    rows.append(["macro average", *figures(*means), f"{result['rows']:,}"])
-    stdout.print()
-    print_table(("Label", "Precision", "Recall", "F1", "ROC-AUC", "PR-AUC", "Rows"), rows)
-    stdout.print()
-    counts = zip(result["labels"], result["confusion"], strict=True)
-    print_table(
-        ("Truth \\ verdict", *map(str, range(1, len(result["labels"]) + 1))),
-        ([f"{i} {label}", *map(str, row)] for i, (label, row) in enumerate(counts, 1)),
-    )
+def _show_drivers(table: dict[str, "Drivers"]) -> None:
+    for label, row in table.items():
+        if row.words:
+            header = (f"{label} ({row.messages:,})", "Messages", "Mean weight")
+            print_table(
+                header, ((w.word, f"{w.messages:,}", f"{w.weight:+.2f}") for w in row.words)
+            )
+            stdout.print()

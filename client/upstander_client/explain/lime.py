@@ -1,100 +1,73 @@
-"""LIME over the words of a normalised message."""
+"""LIME: a linear model of how a score changes when words are removed."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import itertools
 
 import numpy as np
 from lime.lime_base import LimeBase
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
 
-from upstander_client.data.normalise import Normalised
+from upstander_client.explain.words import Passage, Score
 
-SAMPLES = 600
-
-_WORD = re.compile(r"@?\w+(?:['’]\w+)*")
-_HELD_OUT = 0.2
-_KERNEL_WIDTH = 0.25  # lime's default for text, in cosine distance.
-
-Span = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Word:
-    """`word` is `text[start:end]` of the text as given. A positive weight supports the label."""
-
-    word: str
-    start: int
-    end: int
-    weight: float
+_MOST_REMOVED = 0.5
+_SAMPLES_PER_TERM = 6
+_FEWEST_SAMPLES = 64
+_MOST_SAMPLES = 600
+_CHECKS = 32
+_FOLDS = 10
+_RIDGE = 0.01
 
 
-def explain_words(
-    original: str,
-    normalised: Normalised,
-    within: Span,
-    score: Callable[[Sequence[str]], NDArray[np.float64]],
-) -> tuple[list[Word], float]:
-    """Each word's weight in the score of `normalised.text[within]`, strongest first, and R².
-
-    R² is measured on perturbations that the weights were not fitted to. The answer is repeatable.
-    """
-    sources = _words(normalised, within)
-    if not sources:
-        return [], 0.0
-    spans = list(sources.values())
-    kept = _perturbations(len(spans))
-    distinct, inverse = np.unique(kept, axis=0, return_inverse=True)
-    scores = score([_without(normalised.text, within, spans, row) for row in distinct])[inverse]
-    distances = 1 - np.sqrt(kept.mean(1))
-    fit, test = np.split(np.arange(SAMPLES), [round(SAMPLES * (1 - _HELD_OUT))])
-    intercept, pairs, _, _ = LimeBase(_kernel).explain_instance_with_data(
-        kept[fit].astype(float),
-        scores[fit, None],
-        distances[fit],
-        label=0,
-        num_features=len(spans),
-        feature_selection="none",
-        model_regressor=Ridge(alpha=0.1),
-    )
-    weights = np.array([weight for _, weight in sorted(pairs)])
-    fitted = intercept + kept[test] @ weights
-    r2 = r2_score(scores[test], fitted, sample_weight=_kernel(distances[test]))
-    words = [
-        Word(original[start:end], start, end, float(weight))
-        for (start, end), weight in zip(sources, weights, strict=True)
-    ]
-    return sorted(words, key=lambda word: -abs(word.weight)), float(r2)
+def lime(passage: Passage, score: Score) -> tuple[NDArray[np.float64], float]:
+    """Each term's weight, and the R² of predicting each perturbation from a fit to others."""
+    kept = perturbations(passage.size)
+    return fit(kept, score([passage.keeping(row) for row in kept]))
 
 
-def _words(normalised: Normalised, within: Span) -> dict[Span, Span]:
-    """Normalised spans by their span in the original. The words that name one emoji are one."""
-    words: dict[Span, Span] = {}
-    for match in _WORD.finditer(normalised.text, *within):
-        source = normalised.source(*match.span())
-        words[source] = (words.get(source, match.span())[0], match.end())
-    return words
+def fit(kept: NDArray[np.bool_], scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+    """A single term has two perturbations, and neither can be spared. Its R² is given as 0."""
+    weights = _surrogate(kept, scores)[1]
+    if kept.shape[1] == 1:
+        return weights, 0.0
+    predicted = np.empty(len(kept))
+    for used, held_out in KFold(min(_FOLDS, len(kept)), shuffle=True, random_state=0).split(kept):
+        intercept, slopes = _surrogate(kept[used], scores[used])
+        predicted[held_out] = intercept + kept[held_out] @ slopes
+    return weights, float(r2_score(scores, predicted))
 
 
-def _perturbations(words: int) -> NDArray[np.bool_]:
-    """As lime samples them: the whole message, then a uniform number of words removed."""
+def r2_of(weights: NDArray[np.float64], passage: Passage, score: Score) -> float:
+    """How well weights that were found in another way predict the same perturbations."""
+    kept = perturbations(passage.size)[:_CHECKS]
+    scores = score([passage.keeping(row) for row in kept])
+    return float(r2_score(scores, scores[0] - ~kept @ weights))
+
+
+def perturbations(terms: int) -> NDArray[np.bool_]:
+    """Which terms each keeps, starting with all. No two are alike, so none is held out in vain."""
+    wanted = min(max(_SAMPLES_PER_TERM * terms, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    if 2**terms <= wanted:
+        return np.array(list(itertools.product((True, False), repeat=terms)))
     random = np.random.default_rng(0)
-    removed = np.concatenate([[0], random.integers(0, words + 1, SAMPLES - 1)])
-    kept: NDArray[np.bool_] = random.random((SAMPLES, words)).argsort(1) >= removed[:, None]
-    return kept
+    removed = random.integers(1, np.ceil(_MOST_REMOVED * terms), 10 * wanted, endpoint=True)
+    drawn = random.random((len(removed), terms)).argsort(1) >= removed[:, None]
+    first = np.sort(np.unique(drawn, axis=0, return_index=True)[1])
+    return np.vstack([np.ones(terms, bool), drawn[first]])[:wanted]
 
 
-def _without(text: str, within: Span, spans: Sequence[Span], kept: NDArray[np.bool_]) -> str:
-    parts, done = [], within[0]
-    for (start, end), keep in zip(spans, kept, strict=True):
-        if not keep:
-            parts.append(text[done:start])
-            done = end
-    return " ".join("".join([*parts, text[done : within[1]]]).split())
-
-
-def _kernel(distances: NDArray[np.float64]) -> NDArray[np.float64]:
-    weights: NDArray[np.float64] = np.sqrt(np.exp(-(distances**2) / _KERNEL_WIDTH**2))
-    return weights
+def _surrogate(
+    kept: NDArray[np.bool_], scores: NDArray[np.float64]
+) -> tuple[float, NDArray[np.float64]]:
+    """The perturbations are all near the message, so they count alike."""
+    intercept, pairs, _, _ = LimeBase(np.ones_like).explain_instance_with_data(
+        kept.astype(float),
+        scores[:, None],
+        np.zeros(len(kept)),
+        label=0,
+        num_features=kept.shape[1],
+        feature_selection="none",
+        model_regressor=Ridge(alpha=_RIDGE),
+    )
+    return intercept, np.array([weight for _, weight in sorted(pairs)])

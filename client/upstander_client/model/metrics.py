@@ -1,11 +1,16 @@
 """How well scores match labels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import metrics
+
+from upstander_client.confidence.bootstrap import Ranking, Weights, intervals, or_none
+from upstander_client.confidence.calibration import Calibration
+from upstander_client.confidence.reliability import Reliability
 
 
 def evaluation(
@@ -39,6 +44,17 @@ def evaluation(
         values = [row[key] for row in occurring if row[key] is not None]
         return float(np.mean(values)) if values else None
 
+    reliability, cells = Reliability(truth, scores), truth * len(labels) + predicted
+
+    def resampled(weights: Weights) -> dict[str, float]:
+        confusion = np.bincount(cells, weights, len(labels) ** 2).reshape(len(labels), -1)
+        right, either = confusion.diagonal(), confusion.sum(0) + confusion.sum(1)
+        return {
+            "accuracy": right.sum() / weights.sum(),
+            "macro_f1": (2 * right[either > 0] / either[either > 0]).mean(),
+            "calibration_error": reliability.error(weights),
+        }
+
     return {
         "rows": len(truth),
         "accuracy": float((predicted == truth).mean()),
@@ -47,4 +63,31 @@ def evaluation(
         "labels": list(labels),
         "per_class": per_class,
         "confusion": metrics.confusion_matrix(truth, predicted, labels=every).tolist(),
+        "calibration_error": reliability.error(np.ones(len(truth))),
+        "reliability": reliability.table(),
+        "intervals": intervals(resampled, len(truth)),
     }
+
+
+def harm_figures(
+    harmful: NDArray[np.bool_], harm: NDArray[np.float64], calibration: Calibration
+) -> dict[str, Any]:
+    """How `harm` and the actions do, whichever harmful label is meant. Null with no such rows."""
+    ranking, every = Ranking(harm, harmful, ~harmful), np.ones(len(harm), bool)
+    flagged, allowed = harm >= calibration.flag, harm < calibration.review
+    shares = {
+        "false_alarms": (flagged, ~harmful),
+        "caught": (flagged, harmful),
+        "missed": (allowed, harmful),
+        "reviewed": (~flagged & ~allowed, every),
+    }
+
+    def figures(weights: Weights) -> dict[str, float]:
+        found = {"auc": ranking.auc(weights)}
+        for name, (counted, among) in shares.items():
+            total = (weights * among).sum()
+            found[name] = float((weights * (counted & among)).sum() / total) if total else math.nan
+        return found
+
+    exact = {name: or_none(value) for name, value in figures(np.ones(len(harm))).items()}
+    return exact | {"intervals": intervals(figures, len(harm))}

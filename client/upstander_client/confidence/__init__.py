@@ -1,0 +1,1 @@
+"""How far a verdict can be trusted: calibration, thresholds and bias."""

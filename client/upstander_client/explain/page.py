@@ -1,0 +1,47 @@
+"""Explanations as HTML pages that need no other file and run no script."""
+
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from upstander_client.explain.drivers import Drivers
+from upstander_client.explain.words import Word
+
+if TYPE_CHECKING:
+    from upstander_client.detector import Explanation
+
+
+def message_page(text: str, explanation: "Explanation") -> bytes:
+    largest = max((abs(word.weight) for word in explanation.words), default=0) or 1
+    return _render(explanation=explanation, pieces=_pieces(text, explanation), largest=largest)
+
+
+def drivers_page(table: Mapping[str, Drivers]) -> bytes:
+    largest = max((word.weight for row in table.values() for word in row.words), default=1)
+    return _render(table=table, largest=largest)
+
+
+def quality(explanation: "Explanation") -> str:
+    """One sentence on how far the weights can be trusted."""
+    if (error := explanation.completeness_error) is not None:
+        return f"Integrated Gradients: completeness error {error:.3f}, R² = {explanation.r2:.2f}."
+    return f"LIME's fit: R² = {explanation.r2:.2f}."
+
+
+def _pieces(text: str, explanation: "Explanation") -> Iterator[tuple[str, Word | None]]:
+    done = 0
+    for word in sorted(explanation.words, key=lambda word: word.start):
+        yield text[done : word.start], None
+        # One character, such as ½, can be normalised into parts of two words.
+        yield text[max(word.start, done) : word.end], word
+        done = word.end
+    yield text[done:], None
+
+
+def _render(**values: object) -> bytes:
+    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page: str = template.render(values, quality=quality)
+    return page.encode(errors="replace")

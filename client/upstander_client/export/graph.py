@@ -1,0 +1,131 @@
+"""The ensemble's own code, traced into one ONNX graph."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from upstander_client.export.manifest import OUTPUT, ExportedMember
+from upstander_client.model.encoder import Encoder
+from upstander_client.model.ensemble import Ensemble
+from upstander_common.errors import UpstanderError
+
+# A protocol buffer holds 2 GiB, and the graph itself needs some of it.
+MAX_BYTES = 2_000_000_000
+_OPSET = 21
+_BLOCK = 64
+_INTEGER_ARITHMETIC = 4
+
+
+def trace(ensemble: Ensemble, members: Sequence[ExportedMember], int8: bool) -> onnx.ModelProto:
+    """Logits from each member's token ids and mask. The ensemble is of no use afterwards."""
+    samples = [
+        tensor.long()
+        for member in ensemble.members
+        for tensor in member.encoder.states(member.encoder.tokenise(["a", "a b c", "a b"]))[1:]
+    ]
+    whole = _Whole(ensemble).eval().requires_grad_(False)
+    if (size := sum(p.nbytes for p in whole.parameters())) > MAX_BYTES:
+        raise UpstanderError(
+            f"the members hold {size:,} bytes of weights, and one ONNX file may hold {MAX_BYTES:,}."
+        )
+    if int8:
+        for network in whole.networks:
+            network.set_input_embeddings(_Int8Embedding(network.get_input_embeddings()))
+    axes = [{0: "windows", 1: f"tokens_{i}"} for i in range(len(members)) for _ in range(2)]
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                whole,
+                (samples,),
+                input_names=[name for member in members for name in member.inputs],
+                output_names=[OUTPUT],
+                dynamic_shapes=(axes,),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise UpstanderError(f"torch cannot export these members to ONNX: {cause}") from error
+    assert program is not None
+    graph: onnx.ModelProto = program.model_proto
+    # The exporter notes a stack trace on each node, with this machine's paths in it.
+    for node in graph.graph.node:
+        del node.metadata_props[:]
+    return _quantised(graph) if int8 else graph
+
+
+class _Whole(nn.Module):
+    def __init__(self, ensemble: Ensemble) -> None:
+        super().__init__()
+        self.ensemble = ensemble
+        self.networks: Any = nn.ModuleList(m.encoder._network for m in ensemble.members)
+        self.heads = nn.ModuleList(member.head for member in ensemble.members)
+        for member in ensemble.members:
+            _merge_adapters(member.encoder.layers)
+            member.encoder = _TensorEncoder(member.encoder)  # type: ignore[assignment]
+
+    def forward(self, inputs: list[Any]) -> Tensor:
+        members = enumerate(self.ensemble.members)
+        return self.ensemble.fuse([m.encode(inputs[2 * i : 2 * i + 2])[0] for i, m in members])
+
+
+class _TensorEncoder:
+    """Stands in for an encoder, but takes padded ids and their mask: lists cannot be traced."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def states(self, tokens: Sequence[Tensor]) -> tuple[list[Tensor], Tensor, Tensor]:
+        (ids, mask), encoder = tokens, self._encoder
+        encoder._states = []
+        output = encoder._network(input_ids=ids, attention_mask=mask)
+        return [*encoder._states, output.last_hidden_state], ids, mask.bool()
+
+
+@torch.no_grad()
+def _merge_adapters(layers: nn.Module) -> None:
+    """A linear layer with an adapter is still linear, so unit vectors read out its weights."""
+    for path, layer in list(layers.named_modules()):
+        if type(layer) is nn.Linear:
+            plain = nn.utils.skip_init(nn.Linear, layer.in_features, layer.out_features, False)
+            plain.bias = layer.bias
+            layer.register_parameter("bias", None)
+            plain.weight.copy_(layer(torch.eye(layer.in_features)).T)
+            layers.set_submodule(path, plain)
+
+
+class _Int8Embedding(nn.Module):
+    """A third of the weights are the vocabulary's, which ONNX Runtime's quantiser leaves alone."""
+
+    def __init__(self, embedding: nn.Embedding) -> None:
+        super().__init__()
+        scales = embedding.weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+        self.scales = nn.Buffer(scales)
+        self.table = nn.Buffer((embedding.weight / scales).round().to(torch.int8))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        look_up = nn.functional.embedding
+        return look_up(ids, self.table).float() * look_up(ids, self.scales)
+
+
+def _quantised(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Each token is scaled by itself. Ordinary dynamic quantisation takes one scale from the whole
+    batch, and so lets a message move its neighbours' scores.
+    """
+    from onnxruntime.quantization import matmul_nbits_quantizer as library
+
+    library.logger.setLevel(logging.ERROR)
+    settings = library.DefaultWeightOnlyQuantConfig(
+        _BLOCK, is_symmetric=True, accuracy_level=_INTEGER_ARITHMETIC, bits=8
+    )
+    quantiser = library.MatMulNBitsQuantizer(graph, algo_config=settings)
+    quantiser.process()
+    quantised: onnx.ModelProto = quantiser.model.model
+    return quantised

@@ -1,0 +1,121 @@
+"""`calibrate`, `evaluate` and `explain`, as a site runs them."""
+
+import json
+import logging
+import shutil
+
+import pytest
+
+from tests.fitted import save_fitted
+from tests.tiny import KIND, RUDE, messages, write_rows
+from upstander import Detector
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, make_plan):
+    return save_fitted(tmp_path_factory.mktemp("trusted") / "model", make_plan())
+
+
+@pytest.fixture
+def model(shared, tmp_path):
+    return shutil.copytree(shared, tmp_path / "model")
+
+
+@pytest.fixture
+def data(tmp_path):
+    """One label in ten is wrong, so the model is too sure of itself."""
+    flipped = {"none": "rude", "rude": "none"}
+    rows = [
+        (text, flipped[label] if n % 10 == 0 else label, ("Left; right", "left", "")[n % 3])
+        for n, (text, label) in enumerate(messages(500, seed=2))
+    ]
+    return write_rows(tmp_path / "data.csv", rows, ("text", "label", "about"))
+
+
+def test_a_calibration_meets_its_targets_and_stays_out_of_the_model(cli, model, data):
+    files = {path: path.read_bytes() for path in model.iterdir()}
+    arguments = ("--model", model, "--data", data, "--json")
+    before = json.loads(cli("evaluate", *arguments)[1])
+    fitted = json.loads(cli("calibrate", *arguments, "--false-alarms", "4%", "--missed", "0.04")[1])
+    after = json.loads(cli("evaluate", *arguments)[1])
+    assert files == {path: path.read_bytes() for path in model.iterdir()}
+    assert after["harm"]["false_alarms"] <= 0.04 < before["harm"]["false_alarms"]
+    assert after["harm"]["missed"] <= 0.04 < before["harm"]["missed"]
+    assert after["calibration_error"] == pytest.approx(fitted["calibration_error"], abs=1e-4)
+    assert after["calibration_error"] < before["calibration_error"]
+    assert after["confusion"] == before["confusion"]
+    verdicts = [json.loads(line) for line in cli("predict", *arguments)[1].splitlines()]
+    assert {verdict["action"] for verdict in verdicts} == {"allow", "review", "flag"}
+    for verdict in verdicts:
+        assert verdict["flagged"] == (verdict["harm"] >= fitted["flag"])
+        assert verdict["flagged"] == (verdict["action"] == "flag")
+        assert (verdict["action"] == "allow") == (verdict["harm"] < fitted["review"])
+        assert verdict["confidence"] == verdict["scores"][verdict["label"]]
+    again = json.loads(cli("calibrate", *arguments, "--false-alarms", "4%", "--missed", "4%")[1])
+    assert again == fitted
+
+
+def test_a_calibration_of_another_model_is_not_used(cli, model, data, make_plan, monkeypatch):
+    assert "Saved in" in cli("calibrate", "--model", model, "--data", data)[1]
+    assert Detector.load(model).calibration.temperature != 1
+    save_fitted(model, make_plan(), seed=1)
+    warnings = []
+    monkeypatch.setattr(logging.getLogger("upstander.calibration"), "handle", warnings.append)
+    calibration = Detector.load(model).calibration
+    assert "fitted to another model" in warnings[0].getMessage()
+    assert (calibration.temperature, calibration.review, calibration.flag) == (1, 0.25, 0.5)
+
+
+def test_evaluate_reads_groups_from_a_column_and_draws_a_plot(cli, model, data, tmp_path):
+    arguments = ("evaluate", "--model", model, "--data", data, "--group-column", "about")
+    groups = json.loads(cli(*arguments, "--json")[1])["bias"]["groups"]
+    assert {name: row["rows"] for name, row in groups.items()} == {"left": 334, "right": 167}
+    assert "BPSN" in cli(*arguments, "--plot", tmp_path / "plot.png")[1]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_evaluate_finds_groups_in_the_text_and_copes_with_one_row(cli, model, tmp_path):
+    data = write_rows(tmp_path / "one.csv", [("thanks, my Sikh friend", "none")])
+    result = json.loads(cli("evaluate", "--model", model, "--data", data, "--json")[1])
+    assert list(result["bias"]["groups"]) == ["sikh"]
+    assert result["bias"]["bpsn_auc"] is result["harm"]["auc"] is None
+    assert "No group has enough" in cli("evaluate", "--model", model, "--data", data)[1]
+
+
+def test_explain_finds_the_words_that_drive_each_label_in_a_file(cli, model, data, tmp_path):
+    arguments = ("explain", "--model", model, "--data", data, "--sample", 20)
+    result = json.loads(cli(*arguments, "--json", "--html", tmp_path / "words.html")[1])
+    assert result["rows"] == sum(row["messages"] for row in result["labels"].values()) == 20
+    best = [result["labels"][label]["words"][0]["word"] for label in ("none", "rude")]
+    assert best[0] in KIND
+    assert best[1] in RUDE
+    assert best[1] in (tmp_path / "words.html").read_text()
+
+
+def test_a_mistake_is_one_line_and_changes_no_file(cli, model, data, tmp_path):
+    copies = write_rows(tmp_path / "copies.csv", messages(20) * 50)
+    given, files = ("--model", model, "--data", data), set(tmp_path.iterdir())
+    mistakes = {
+        "needs 149 distinct harmless": ("calibrate", "--model", model, "--data", copies),
+        "such as 2%": ("calibrate", *given, "--false-alarms", "2"),
+        "--missed must be": ("calibrate", *given, "--missed", "nan"),
+        "Name it with --group-column": ("evaluate", *given, "--group-column", "absent"),
+        "ends in .png": ("evaluate", *given, "--plot", data),
+        "ends in .html": ("explain", "--model", model, "hi", "--html", data),
+        "no folder": ("explain", "--model", model, "hi", "--html", tmp_path / "a" / "b.html"),
+        "either a message or --data": ("explain", *given, "hi"),
+        "already in use": ("export", "--model", model, "--out", model),
+    }
+    for cause, arguments in mistakes.items():
+        status, output, log = cli(*arguments)
+        assert (status, output, log.count("\n")) == (1, "", 1), cause
+        assert cause in log
+    assert set(tmp_path.iterdir()) == files
+
+
+@pytest.mark.parametrize(("content", "cause"), [("format = 2", "Upgrade"), ("[", "not valid TOML")])
+def test_a_damaged_calibration_is_refused_and_can_be_replaced(cli, model, data, content, cause):
+    model.with_name("model.calibration.toml").write_text(content)
+    assert cause in cli("predict", "--model", model, "hi")[2]
+    assert cli("calibrate", "--model", model, "--data", data)[0] == 0
+    assert cli("predict", "--model", model, "hi")[0] == 0

@@ -1,0 +1,45 @@
+"""Fit and store a site's calibration from a file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from upstander_client.confidence.calibration import (
+    calibration_path,
+    harm_of,
+    save_calibration,
+    tempered,
+)
+from upstander_client.confidence.fit import Targets, fit_calibration
+from upstander_client.confidence.reliability import Reliability
+from upstander_client.data.clean import check_labels, clean
+from upstander_client.data.table import Table
+from upstander_client.detector import Detector, open_model
+from upstander_client.model.metrics import harm_figures
+from upstander_common.errors import UpstanderError
+
+
+def calibrate_site(folder: Path, table: Table, targets: Targets) -> dict[str, Any]:
+    """Copies of a message count once, since they are no further evidence."""
+    data, model = clean(table), open_model(folder)
+    check_labels(table.path, data.labels, model.labels)
+    if not model.harmless:
+        raise UpstanderError("the model has no harmless label, so it raises no false alarms.")
+    truth = np.array([model.labels.index(example.label) for example in data.examples], np.int64)
+    harmless = np.isin(model.labels, model.harmless)
+    targets.check(~harmless[truth])
+    verdicts = Detector(model).predict(example.row.text for example in data.examples)
+    before = np.array([list(verdict.scores.values()) for verdict in verdicts])
+    calibration = fit_calibration(model.fingerprint, truth, before, harmless, targets)
+    save_calibration(folder, calibration)
+    after, every = tempered(before, calibration.temperature), np.ones(len(truth))
+    return {
+        "path": str(calibration_path(folder)),
+        "rows": len(truth),
+        "dropped": data.dropped,
+        **calibration.model_dump(include={"temperature", "review", "flag"}),
+        "calibration_error_before": Reliability(truth, before).error(every),
+        "calibration_error": Reliability(truth, after).error(every),
+        "harm": harm_figures(~harmless[truth], harm_of(after, harmless), calibration),
+    }
