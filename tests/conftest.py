@@ -32,6 +32,7 @@ def make_plan(members):
             "federation.participation=1",
             "federation.rounds=5",
             "federation.start_timeout=30",
+            "federation.rejoin_timeout=0",
             "evaluation.holdout=0",
         )
         return resolve(Draft.load(overrides=(*defaults, *overrides)).plan(), seeded)
@@ -77,3 +78,23 @@ def browser(require):
 def page(browser):
     with browser.new_context() as context:
         yield context.new_page()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The command line in this process, which saves importing torch again."""
+    from upstander.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["upstander", *map(str, arguments)])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return (ending.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny(members):
+    return ["--set", f"model.members={members}", "--set", "model.adapted_layers=1"]

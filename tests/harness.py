@@ -1,12 +1,14 @@
 """A real federation on loopback, with the server and clients as threads that a test can reach."""
 
-import json
+import queue
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from flwr.app import Context, RecordDict
@@ -25,6 +27,7 @@ from upstander_common.folders import site_names
 from upstander_common.layout import Layout
 from upstander_common.model_folder import load_model
 from upstander_server.app import serve
+from upstander_server.rounds import read_rounds
 
 UPSTANDER = [sys.executable, "-m", "upstander"]
 
@@ -54,10 +57,46 @@ def in_background(function, *arguments):
     return future
 
 
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def join(link):
+    """Open a site's stream on a channel: the queue of frames to send, and those that come."""
+    frames = queue.SimpleQueue()
+    return frames, link.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter(frames.get, None))
+
+
 def edited(plan, **sections):
     """The plan as a dishonest server might send it."""
     changes = {key: getattr(plan, key).model_copy(update=new) for key, new in sections.items()}
     return plan.model_copy(update=changes)
+
+
+class Gate:
+    """A client's mod that holds its reply in the given rounds, until a test lets it go."""
+
+    def __init__(self, *rounds, ask=messages.Ask.TRAIN):
+        self._rounds, self._ask = set(rounds), ask
+        self._reached, self._open = threading.Semaphore(0), threading.Semaphore(0)
+
+    def __call__(self, message, context, answer):
+        reply, number = answer(message, context), messages.read_task(message.content).round
+        if message.metadata.message_type == self._ask and number in self._rounds:
+            self._rounds.remove(number)
+            self._reached.release()
+            self._open.acquire(timeout=240)
+        return reply
+
+    def __enter__(self):
+        assert self._reached.acquire(timeout=120), "the round never came"
+
+    def __exit__(self, *_):
+        self._open.release()
 
 
 class Federation:
@@ -75,22 +114,38 @@ class Federation:
         with self.open(name, rows) as site:
             take_part(SiteApp(Responder(site), mods), patience)
 
-    def run(self, shards, mods=None, failing=()):
-        """`shards` are rows by site, or a list in the sites' order. Returns the rounds."""
+    def start_clients(self, shards, mods=None, patience=20):
         shards = shards if isinstance(shards, dict) else dict(zip(self.names, shards, strict=True))
-        server = in_background(serve, self.out / "server")
         self.clients = {
-            name: in_background(self.client, name, rows, (mods or {}).get(name, ()))
+            name: in_background(self.client, name, rows, (mods or {}).get(name, ()), patience)
             for name, rows in shards.items()
         }
+
+    def wait_for_clients(self):
+        for client in self.clients.values():
+            client.result(120)
+
+    def run(self, shards, mods=None, failing=(), **options):
+        """`shards` are rows by site, or a list in the sites' order. Returns the rounds."""
+        server = in_background(partial(serve, self.out / "server", **options))
+        self.start_clients(shards, mods)
         server.result(240)
         for name in self.clients.keys() - set(failing):
             self.clients[name].result(60)
         return self.rounds()
 
+    @contextmanager
+    def server_process(self, *options, before=()):
+        """Yields the process. Its log collects in `server.log`."""
+        command = [*before, *UPSTANDER, "server", self.out / "server", *options]
+        with (self.out / "server.log").open("a") as log, subprocess.Popen(command, stderr=log) as p:
+            try:
+                yield p
+            finally:
+                p.kill()
+
     def rounds(self):
-        lines = (self.out / "server" / "rounds.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines]
+        return read_rounds(self.out / "server" / "rounds.jsonl")
 
     def model(self):
         return load_model(self.out / "server" / "model")[1]

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import torch
 
-from upstander.simulation.progress import read_rounds
 from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
 from upstander_client.privacy.consent import objection
@@ -25,6 +24,7 @@ from upstander_client.responder import Responder
 from upstander_client.site import Site
 from upstander_client.training.workshop import Workshop
 from upstander_common.plan import ResolvedPlan
+from upstander_server.rounds import read_rounds
 
 
 def main(out, data, kills):

@@ -23,17 +23,27 @@ class Draft:
 
     @classmethod
     def load(
-        cls, preset: str | None = None, file: Path | None = None, overrides: Sequence[str] = ()
+        cls,
+        preset: str | None = None,
+        file: Path | None = None,
+        overrides: Sequence[str] = (),
+        base: Plan | None = None,
     ) -> "Draft":
+        """With `base`, the preset, the file and the overrides change only what they name."""
         if preset and file:
             raise UpstanderError("give --preset or --plan, not both.")
         known = sorted(path.stem for path in PRESETS.glob("*.toml"))
         if preset and preset not in known:
             raise UpstanderError(f"there is no preset {preset!r}. Choose from {', '.join(known)}.")
         values = read_toml(PRESETS / f"{preset or 'edge'}.toml")
+        if base:
+            values = _merged(
+                base.model_dump(mode="json", exclude_none=True), values if preset else {}
+            )
         if file:
-            values = _merged(values, read_toml(file))
-            values.pop("resolved", None)
+            _forget_replaced_noise(values, written := read_toml(file))
+            values = _merged(values, written)
+        values.pop("resolved", None)
         changes: Values = {}
         for override in overrides:
             key, equals, text = override.partition("=")

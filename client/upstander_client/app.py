@@ -10,7 +10,7 @@ from upstander_client.responder import PlanRefusedError, Responder
 from upstander_common import messages
 from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.messages import Ask
-from upstander_common.wire import encode_reply, error_reply
+from upstander_common.wire import error_reply, reply_bytes
 
 _CONTENTS = {
     Ask.JOIN: "label count",
@@ -28,6 +28,7 @@ _PUBLIC_CONTENTS = {
     Ask.JOIN: "declaration that the data is public",
     Ask.CENTRE: "exact mean features",
     Ask.VALIDATE: "exact score",
+    Ask.CALIBRATE: "exact temperature",
 }
 
 
@@ -78,7 +79,7 @@ class SiteApp(ClientApp):
             number = messages.read_task(message.content).round
         except Rejected:
             run, number = None, 0
-        size = len(encode_reply(reply))
+        size = reply_bytes(reply)
         site.ledger.record_sent(kind, size, run, number)
         if kind.endswith("update"):
             site.log.info("Round %s: sending %s bytes (%s).", number, f"{size:,}", kind)

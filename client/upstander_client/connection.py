@@ -7,9 +7,12 @@ import time
 import grpc
 from flwr.app import Context, RecordDict
 
+from upstander_client import dial
 from upstander_client.app import SiteApp
 from upstander_common import wire
+from upstander_common.certificates import check_credentials
 from upstander_common.errors import Rejected, UpstanderError
+from upstander_common.folders import Credentials
 
 _LONGEST_PAUSE = 5.0
 _LAST_WORD_SECONDS = 2.0
@@ -18,6 +21,8 @@ _LAST_WORD_SECONDS = 2.0
 def take_part(app: SiteApp, patience: float = 600) -> None:
     """Answer the server until the final model arrives, or it is away for `patience` seconds."""
     site = app.responder.site
+    if warning := check_credentials(site.credentials, "this site's"):
+        site.log.warning("%s", warning)
     away_since, pause = time.monotonic(), 0.1
     while True:
         heard, problem = _converse(app)
@@ -33,7 +38,7 @@ def take_part(app: SiteApp, patience: float = 600) -> None:
         if time.monotonic() - away_since > patience:
             raise UpstanderError(
                 f"no answer from the server at {site.settings.target} for {patience:g} s "
-                f"({problem}). Check that it is running, and that this folder is from its init."
+                f"({problem}). Check that it is running, then try upstander doctor."
             )
         time.sleep(pause * random.uniform(0.5, 1))
         pause = min(2 * pause, _LONGEST_PAUSE)
@@ -42,27 +47,28 @@ def take_part(app: SiteApp, patience: float = 600) -> None:
 def _converse(app: SiteApp) -> tuple[bool, str]:
     """One connection. Whether the server was heard from, and what ended it."""
     site = app.responder.site
-    keys = site.credentials
-    credentials = grpc.ssl_channel_credentials(keys.authority, keys.key, keys.certificate)
-    options = (*wire.KEEPALIVE, ("grpc.max_receive_message_length", wire.MAX_REQUEST_BYTES))
+    keys = site.credentials = Credentials.read(site.folder)
     context = Context(0, 0, {}, RecordDict(), {})
     replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     heard = False
-    with grpc.secure_channel(site.settings.target, credentials, options) as channel:
+    with dial.channel(site.settings, keys) as channel:
         stream = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter(replies.get, None))
         try:
             for frame in stream:
                 heard = True
-                replies.put(wire.encode_reply(app(wire.decode_request(frame), context)))
+                reply = wire.encode_reply(app(wire.decode_request(frame), context))
+                if len(reply) > wire.LARGE_REPLY_BYTES:
+                    replies.put(wire.LARGE_FOLLOWS)
+                replies.put(reply)
                 if app.fatal or app.responder.final is not None:
                     replies.put(None)
                     _let_the_last_reply_leave(stream)
                     break
             return heard, "the server closed the connection"
         except grpc.RpcError as error:
-            if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ABORTED):
-                raise UpstanderError(f"the server says: {str(error.details())[:300]!r}") from None
-            return heard, str(error.details()).rpartition("last error: ")[2][:200]
+            if Credentials.read(site.folder) != keys:
+                return heard, "this site's certificate was renewed"
+            return heard, dial.cause(error)
         except Rejected:
             return False, "the server sent a request that cannot be read"
         finally:

@@ -14,10 +14,9 @@ from upstander_client.training.shard import Shard
 from upstander_client.training.trainer import Trainer, count_deviation
 from upstander_client.training.workshop import Workshop
 from upstander_common.errors import Reason, Rejected
-from upstander_common.events import Release
 from upstander_common.layout import Vector
 from upstander_common.messages import Task
-from upstander_common.plan import ResolvedPlan
+from upstander_common.plan import Release, ResolvedPlan
 
 Values = NDArray[np.float64]
 

@@ -6,6 +6,7 @@ import numpy as np
 from flwr.app import ConfigRecord, RecordDict
 from numpy.typing import ArrayLike
 
+from upstander_client.capacity import shortfall
 from upstander_client.model.metrics import evaluation
 from upstander_client.privacy.consent import objection
 from upstander_client.privacy.noise import Randomness
@@ -14,13 +15,12 @@ from upstander_client.site import Site
 from upstander_client.summation import Summation
 from upstander_client.training.workshop import Workshop
 from upstander_client.validator import Validator
-from upstander_common import messages
+from upstander_common import messages, versions
 from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.files import write_atomically
 from upstander_common.folders import MODEL, POLICY
 from upstander_common.layout import Layout, Vector
 from upstander_common.messages import Ask
-from upstander_common.model_folder import save_model
 from upstander_common.plan import ResolvedPlan
 
 
@@ -29,18 +29,23 @@ class Responder:
 
     def __init__(self, site: Site, randomness: Randomness | None = None) -> None:
         self.site = site
-        self.final: Vector | None = None
+        self.final: tuple[ResolvedPlan, Vector] | None = None
         self._randomness = randomness or Randomness()
-        self._summation = Summation(site)
+        self.summation = Summation(site)
         self._joined: tuple[ResolvedPlan, Releases | Validator] | None = None
 
     def answer(self, ask: Ask, content: RecordDict) -> RecordDict:
         plan, task = messages.read_plan(content), messages.read_task(content)
-        role = self._role(plan)
 
         def vector() -> Vector:
             return _weights(plan, content)
 
+        if ask is Ask.FINISH:
+            self._consent(plan)
+            versions.keep(self.site.folder, plan, weights := vector(), task.promote)
+            self.final = plan, weights
+            return RecordDict()
+        role = self._role(plan)
         match ask, role:
             case Ask.JOIN, Validator():
                 return RecordDict({"public": ConfigRecord()})
@@ -52,26 +57,29 @@ class Responder:
                 return _values(validator.score(vector()))
             case Ask.SCORE, Releases() as releases:
                 return _values(releases.score(vector(), task))
-            case Ask.FINISH, _:
-                save_model(self.site.folder / MODEL, plan, weights := vector())
-                self.final = weights
-                return RecordDict()
+            case Ask.CALIBRATE, Validator() as validator:
+                return _values([validator.temperature(vector())])
             case Ask.TRAIN, Releases() as releases if not plan.secure:
                 return _values(releases.update(vector(), task))
             case _, Releases() as releases if plan.secure and ask in messages.SECURE_STAGES:
                 received = messages.read_parcel(content)
-                parcel = self._summation.answer(ask, plan, task, received, releases, vector)
+                parcel = self.summation.answer(ask, plan, task, received, releases, vector)
                 return RecordDict({"parcel": ConfigRecord(dict(parcel))})
         raise Rejected(Reason.REFUSED, f"the plan does not let the server ask this site for {ask}.")
+
+    def _consent(self, plan: ResolvedPlan) -> None:
+        if problem := objection(self.site.policy, plan):
+            raise PlanRefusedError(
+                f"this site refuses the plan: {problem}. See {self.site.folder / POLICY}."
+            )
 
     def _role(self, plan: ResolvedPlan) -> Releases | Validator:
         site = self.site
         if self._joined is None or self._joined[0] != plan:
             self._joined = None
-            if problem := objection(site.policy, plan):
-                raise PlanRefusedError(
-                    f"this site refuses the plan: {problem}. See {site.folder / POLICY}."
-                )
+            self._consent(plan)
+            if not site.policy.public and (problem := shortfall(plan)):
+                raise Rejected(Reason.LACKS_CAPACITY, f"{problem}. It stays for the model.")
             site.log.info("Accepted run %s. Preparing the data.", plan.resolved.run)
             if site.policy.public:
                 self._joined = plan, Validator(site, plan)
@@ -91,13 +99,21 @@ class Responder:
         """Work out the site's own exact figures. This comes after the last reply, so that nothing
         in it can reach the server.
         """
-        if self.final is None or self._joined is None:
+        if self.final is None:
             return
-        (plan, role), site = self._joined, self.site
-        site.log.info("The run is complete. The model is in %s.", site.folder / MODEL)
-        if not (isinstance(role, Releases) and plan.evaluation.holdout):
+        (plan, weights), site = self.final, self.site
+        kept, used = (
+            versions.version_of(site.folder, plan.resolved.run),
+            versions.in_use(site.folder),
+        )
+        if kept and kept != used:
+            site.log.warning("The run is complete. Its model is in %s, not in use.", kept.folder)
+        else:
+            site.log.info("The run is complete. The model is in %s.", site.folder / MODEL)
+        if not (plan.evaluation.holdout and plan.digest in site.ledger.runs) or shortfall(plan):
             return
-        if len(scores := role.held_out_scores(self.final)):
+        role = self._role(plan)
+        if isinstance(role, Releases) and len(scores := role.held_out_scores(weights)):
             figures = evaluation(role.held_out.labels, scores, plan.model.labels)
             path = site.folder / "evaluation.json"
             write_atomically(path, json.dumps(figures, indent=2).encode(), 0o600)

@@ -9,7 +9,7 @@ from upstander_common.layout import Vector
 from upstander_common.messages import Ask, Task, digest
 from upstander_common.plan import ResolvedPlan
 from upstander_common.secure_sum.identity import Signer, Trust
-from upstander_common.secure_sum.party import Parcel, Party
+from upstander_common.secure_sum.party import Memory, Parcel, Party
 from upstander_common.secure_sum.quantise import grid, quantise, sum_context
 
 
@@ -17,9 +17,21 @@ class Summation:
     """One sum at a time: advertising for a new one forgets the keys of the last."""
 
     def __init__(self, site: Site) -> None:
-        self._signer = Signer(site.credentials)
+        self._site = site
         self._trust = Trust(site.credentials.authority, site.policy.peers)
         self._current: tuple[bytes, Party] | None = None
+        self._recalled: Memory = {}
+
+    @property
+    def memory(self) -> Memory:
+        """The sum's secrets, for a runtime that starts a process for each stage."""
+        if self._current is None:
+            return self._recalled
+        return {**self._current[1].memory(), "sum": {"context": self._current[0]}}
+
+    @memory.setter
+    def memory(self, memory: Memory) -> None:
+        self._recalled = memory
 
     def answer(
         self,
@@ -31,9 +43,12 @@ class Summation:
         weights: Callable[[], Vector],
     ) -> Parcel:
         """An update spends budget, so it is computed only once the sum is known to be sound."""
-        name, context = self._signer.name, sum_context(plan, task)
+        signer, context = Signer(self._site.credentials), sum_context(plan, task)
+        name, terms = signer.name, (context, plan.threshold, plan.sites_per_round)
+        if self._current is None and self._recalled.get("sum") == {"context": context}:
+            self._current = context, Party.recalled(signer, self._trust, *terms, self._recalled)
         if ask is Ask.ADVERTISE:
-            party = Party(self._signer, self._trust, context, plan.threshold, plan.sites_per_round)
+            party = Party(signer, self._trust, *terms)
             self._current = context, party
             return {name: party.advert}
         if self._current is None or self._current[0] != context:

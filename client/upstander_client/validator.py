@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_client.confidence.fit import fit_temperature
 from upstander_client.site import Site
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
@@ -21,9 +22,15 @@ class Validator:
                 examples, self._ensemble, FeatureCache(site.cache), adapters, site.encoded
             )
 
-    def score(self, vector: Vector) -> NDArray[np.float64]:
-        """How many messages are right, and how many wrong."""
+    def score(self, vector: Vector) -> NDArray[np.int64]:
+        """The confusion matrix, row after row."""
+        labels, verdicts = len(self._ensemble.labels), self._scores(vector).argmax(1)
+        return np.bincount(self.shard.labels * labels + verdicts, minlength=labels**2)
+
+    def temperature(self, vector: Vector) -> float:
+        return fit_temperature(self.shard.labels, self._scores(vector))
+
+    def _scores(self, vector: Vector) -> NDArray[np.float64]:
         with self._ensemble.lock:
             self._ensemble.load(vector)
-            wrong = self.shard.scores().argmax(1) != self.shard.labels
-        return np.bincount(wrong, minlength=2).astype(np.float64)
+            return self.shard.scores()

@@ -20,6 +20,7 @@ class Reason(IntEnum):
     MISSHAPEN = 8
     NOT_FINITE = 9
     OUT_OF_RANGE = 10
+    LACKS_CAPACITY = 11
 
     @property
     def words(self) -> str:

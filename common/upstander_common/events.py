@@ -2,11 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from upstander_common.plan import PHASES, Noise, Plan
-
-Release = Literal["count", "heads", "adapters", "evaluation"]
+from upstander_common.plan import PHASES, Noise, Plan, Release, ResolvedPlan
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,9 @@ def one_release(plan: Plan, noise: Noise, kind: Release) -> Event:
 def allowance(plan: Plan, kind: Release) -> int:
     """How many releases of a kind one site may make in a run."""
     if kind == "evaluation":
-        return plan.evaluation.releases if plan.evaluation.holdout else 0
+        # A run that starts from a model scores that one too, to tell whether it did better.
+        inherits = isinstance(plan, ResolvedPlan) and plan.resolved.parent is not None
+        return plan.evaluation.releases + inherits if plan.evaluation.holdout else 0
     return 1 if kind == "count" else plan.cap(kind)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -17,6 +17,8 @@ POLICY = "policy.toml"
 LEDGER = "ledger.sqlite"
 ROUNDS = "rounds.jsonl"
 MODEL = "model"
+VERSIONS = "models"
+REPORT = "report.html"
 AUTHORITY = "ca.pem"
 CERTIFICATE = "certificate.pem"
 KEY = "key.pem"
@@ -40,6 +42,21 @@ class ServerSettings(Address):
     """`server.toml`. `host` is the address to listen on."""
 
     sites: tuple[str, ...]
+    revoked: tuple[str, ...] = ()
+    """SHA-256 fingerprints of certificates."""
+    status_host: str = Field(default="127.0.0.1", min_length=1, max_length=253)
+    status_port: int | None = Field(default=None, ge=0, le=65_535)
+
+    @property
+    def status(self) -> Address:
+        port = (self.port + 1) % 65_536 if self.status_port is None else self.status_port
+        return Address(host=self.status_host, port=port)
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        if not (folder / SERVER).is_file():
+            raise UpstanderError(f"{folder} is not a server's folder: it has no {SERVER}.")
+        return cls.read(folder / SERVER)
 
 
 class SiteSettings(Address):
@@ -47,6 +64,12 @@ class SiteSettings(Address):
 
     name: str
     labels: Labels
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        if not (folder / SITE).is_file():
+            raise UpstanderError(f"{folder} is not a site's folder: it has no {SITE}.")
+        return cls.read(folder / SITE)
 
 
 @dataclass(frozen=True)

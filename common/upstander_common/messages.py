@@ -22,10 +22,12 @@ MAX_MAGNITUDE = 1e9
 class Ask(StrEnum):
     """The Flower message types."""
 
+    INTRODUCE = "query.introduce"
     JOIN = "query.join"
     CENTRE = "query.centre"
     FINISH = "query.finish"
     VALIDATE = "evaluate.public"
+    CALIBRATE = "evaluate.temperature"
     SCORE = "evaluate.held_out"
     TRAIN = "train.plain"
     ADVERTISE = "train.advertise"
@@ -50,6 +52,8 @@ class Task(Settings):
     """In a secure sum, the selected sites' total size, by which each scales its own."""
     start: str = Field(default="", max_length=64)
     """In a secure sum, the digest of the weights that every site starts from."""
+    promote: bool = True
+    """With the final model, whether it should replace the one in use."""
 
 
 def vector_record(values: ArrayLike) -> ArrayRecord:
@@ -96,11 +100,11 @@ def read_plan(content: RecordDict) -> ResolvedPlan:
     text = content.config_records.get("plan", ConfigRecord()).get("json")
     if not isinstance(text, str) or len(text) > MAX_SETTINGS_BYTES:
         raise Rejected(Reason.REFUSED, "the server sent no plan, or one over the size limit.")
-    return _parse_plan(text)
+    return parse_plan(text)
 
 
 @lru_cache(maxsize=1)
-def _parse_plan(text: str) -> ResolvedPlan:
+def parse_plan(text: str) -> ResolvedPlan:
     try:
         return ResolvedPlan.model_validate_json(text)
     except ValidationError as error:

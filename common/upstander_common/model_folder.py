@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors import numpy as safetensors
 
 from upstander_common.errors import UpstanderError
@@ -39,7 +39,11 @@ def load_model(folder: Path) -> tuple[ResolvedPlan, Vector]:
                 "Upgrade Upstander."
             )
         plan = ResolvedPlan.read(folder / PLAN)
-        vector = Layout(plan.resolved.tensors).join(safetensors.load_file(folder / _WEIGHTS))
+        with safe_open(folder / _WEIGHTS, "numpy") as file:
+            if (file.metadata() or {}).get("run", plan.resolved.run) != plan.resolved.run:
+                raise ValueError("its weights and its plan are from different runs")
+            names = file.keys()
+            vector = Layout(plan.resolved.tensors).join({n: file.get_tensor(n) for n in names})
         if not np.isfinite(vector).all():
             raise ValueError("a weight is not finite")
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
@@ -48,18 +52,29 @@ def load_model(folder: Path) -> tuple[ResolvedPlan, Vector]:
 
 
 def guarantee(plan: ResolvedPlan) -> str:
-    """One sentence on what protects the training data."""
+    """What protects the training data."""
     privacy, epsilon = plan.privacy, plan.resolved.epsilon
     if privacy.mode == "off":
         return "No privacy guarantee: privacy.mode is off."
     if epsilon is None:
         return "No privacy guarantee: the noise was seeded for an experiment."
+    earlier = plan.resolved.earlier
+    if exposed := [run.run for run in earlier if run.epsilon is None]:
+        return f"No privacy guarantee: it builds on run {exposed[0]}, which had none."
     trust = "even against the server"
     if privacy.mode == "distributed":
         trust = f"if each secure sum holds the noise of {plan.noise_shares} honest sites"
-    return (
+    sentence = (
         f"Each {privacy.unit} at each site is protected at ε ≤ {round_up(epsilon):g}, "
         f"δ = {privacy.delta:g}, {trust}."
+    )
+    if not earlier:
+        return sentence
+    total = round_up(epsilon + sum(run.epsilon or 0 for run in earlier))
+    return (
+        f"Over all {len(earlier) + 1} runs, on the terms of each, the model costs at most "
+        f"ε = {total:g}, δ = {privacy.delta + sum(run.delta for run in earlier):g}. "
+        f"In this run alone, e{sentence[1:]}"
     )
 
 
@@ -83,8 +98,7 @@ of {plan.strategy}. It is meant to put messages before a moderator, not to punis
 ## Privacy
 
 {guarantee(plan)}
-That is the coordinator's plan for this run alone. A site's own record of all runs is in
-`upstander privacy`.
+That is the coordinator's claim. A site's own record of all runs is in `upstander privacy`.
 
 ## Members
 

@@ -10,6 +10,7 @@ from upstander_common.recipe import Model, Name, Phase, Training
 from upstander_common.settings import Settings
 
 PhaseName = Literal["heads", "adapters"]
+Release = Literal["count", "heads", "adapters", "evaluation"]
 Mode = Literal["local", "distributed", "off"]
 Unit = Literal["message", "author"]
 StrategyName = Literal["fedavg", "fedprox", "fedsgd"]
@@ -48,6 +49,14 @@ class Federation(Settings):
     min_gain: float = Field(default=0.001, ge=0, le=1)
     secure_sum: bool | None = None
     threshold: int | None = Field(default=None, ge=2)
+    rejoin_timeout: float = Field(default=30, ge=0, le=7 * 86_400)
+    require_gpu: bool = False
+    min_memory: float = Field(default=0, ge=0, le=1e6)
+    min_on_time: float = Field(default=0, ge=0, le=1)
+    aggregator: Literal["mean", "trimmed_mean", "median"] = "mean"
+    trim: float = Field(default=0.2, gt=0, lt=0.5)
+    max_update_norm: float | None = Field(default=None, gt=0)
+    max_site_rows: int = Field(default=10_000_000, ge=1, le=10**9)
 
 
 class Privacy(Settings):
@@ -77,14 +86,29 @@ class Noise(Settings):
     evaluation: Multiplier = 0
 
 
+RunName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Epsilon = Annotated[float, Field(ge=0)]
+
+
+class EarlierRun(Settings):
+    run: RunName
+    epsilon: Epsilon | None = None
+    delta: float = Field(ge=0, le=1)
+
+
 class Resolved(Settings):
     """What `init` works out from the rest of the plan. Each site checks it again."""
 
-    run: str = Field(pattern=r"^[0-9a-f]{16}$")
+    run: RunName
     tensors: dict[Name, tuple[Annotated[int, Field(ge=1, le=MAX_VALUES)], ...]]
     noise: Noise
-    epsilon: float | None = None
+    epsilon: Epsilon | None = None
     seeded: bool = False
+    spending: dict[Release, tuple[tuple[int, Epsilon], ...]] = Field(default_factory=dict)
+    """ε after so many releases of a kind, for the log of a server that has no accountant."""
+    parent: RunName | None = None
+    """The run whose model this one starts from."""
+    earlier: tuple[EarlierRun, ...] = ()
 
 
 class Plan(Settings):
@@ -184,6 +208,11 @@ class Plan(Settings):
         if not self.secure:
             return self
         sites, colluders = self.sites_per_round, self.privacy.colluders
+        if self.federation.aggregator != "mean" or self.federation.max_update_norm:
+            raise ValueError(
+                "a secure sum hides single updates, so the server can apply neither "
+                "federation.aggregator nor federation.max_update_norm to them."
+            )
         if sites > self.federation.clients:
             raise ValueError("a secure sum needs two sites or more. Raise federation.clients.")
         if colluders >= sites:
@@ -203,3 +232,14 @@ class ResolvedPlan(Plan):
     def digest(self) -> str:
         """Names the run: any change to the plan makes it another one."""
         return hashlib.sha256(self.model_dump_json(exclude_none=True).encode()).hexdigest()
+
+    @model_validator(mode="after")
+    def _check_resolved(self) -> Self:
+        tensors = self.resolved.tensors
+        if any("." not in name or len(shape) > 4 for name, shape in tensors.items()):
+            raise ValueError("resolved.tensors has a name or a shape that no member gives.")
+        if not 0 < sum(map(math.prod, tensors.values())) <= MAX_VALUES:
+            raise ValueError(f"resolved.tensors must hold from 1 to {MAX_VALUES:,} values.")
+        if unpinned := set(self.model.members) - set(self.model.revisions):
+            raise ValueError(f"model.revisions does not pin {min(unpinned)!r}.")
+        return self

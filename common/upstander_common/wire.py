@@ -13,13 +13,20 @@ from upstander_common.wire_pb2 import Reply, Request
 
 SERVICE = "upstander.v1.Federation"
 METHOD = "Join"
+DESCRIBE = "Describe"
 MAX_REQUEST_BYTES = 4 * MAX_VALUES + 10_000_000
 KEEPALIVE = (
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
+LARGE_REPLY_BYTES = 65_536
+LARGE_FOLLOWS = Reply(large_follows=True).SerializeToString()
+# The text of every error that a site raises, which tells its codes from Flower's own.
+OWN_ERROR = "upstander"
+# Values in a message other than its arrays and bytes. A secure sum has one for each site.
+_MAX_FIELDS = 50_000
 _TIME_TO_LIVE = 30 * 86_400.0
 
 
@@ -30,7 +37,7 @@ def new_message(content: RecordDict, node: int, message_type: str, message_id: s
 
 
 def error_reply(reason: Reason, request: Message) -> Message:
-    return Message(Error(int(reason)), reply_to=request)
+    return Message(Error(int(reason), OWN_ERROR), reply_to=request)
 
 
 def encode_request(message: Message, request_id: int) -> bytes:
@@ -48,12 +55,19 @@ def decode_request(data: bytes) -> Message:
 
 
 def encode_reply(reply: Message) -> bytes:
-    frame = Reply(id=int(reply.metadata.reply_to_message_id or 0))
+    return _frame(reply, int(reply.metadata.reply_to_message_id or 0)).SerializeToString()
+
+
+def reply_bytes(reply: Message) -> int:
+    """Its size as a frame. A SuperLink's ids are not numbers, and count as 0."""
+    key = reply.metadata.reply_to_message_id
+    return _frame(reply, int(key) if key.isdecimal() and len(key) <= 20 else 0).ByteSize()
+
+
+def _frame(reply: Message, request_id: int) -> Reply:
     if reply.has_error():
-        frame.error = Reason.of(reply.error.code)
-    else:
-        frame.content = recorddict_to_proto(reply.content).SerializeToString()
-    return frame.SerializeToString()
+        return Reply(id=request_id, error=Reason.of(reply.error.code))
+    return Reply(id=request_id, content=recorddict_to_proto(reply.content).SerializeToString())
 
 
 def decode_reply(data: bytes, request_id: int) -> RecordDict:
@@ -70,4 +84,10 @@ def decode_reply(data: bytes, request_id: int) -> RecordDict:
 
 
 def _content(data: bytes) -> RecordDict:
-    return recorddict_from_proto(RecordDictProto.FromString(data))
+    content, fields = RecordDictProto.FromString(data), 0
+    for item in content.items:
+        records = (item.array_record, item.metric_record, item.config_record)
+        fields += 1 + sum(len(record.items) for record in records)
+        if fields > _MAX_FIELDS:
+            raise ValueError("too many fields")
+    return recorddict_from_proto(content)

@@ -4,6 +4,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Description(_message.Message):
+    __slots__ = ("plan", "time")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    plan: str
+    time: float
+    def __init__(self, plan: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+
 class Request(_message.Message):
     __slots__ = ("id", "type", "content")
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -15,14 +23,16 @@ class Request(_message.Message):
     def __init__(self, id: _Optional[int] = ..., type: _Optional[str] = ..., content: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "error", "content")
+    __slots__ = ("id", "error", "content", "large_follows")
     ID_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LARGE_FOLLOWS_FIELD_NUMBER: _ClassVar[int]
     id: int
     error: int
     content: bytes
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[int] = ..., content: _Optional[bytes] = ...) -> None: ...
+    large_follows: bool
+    def __init__(self, id: _Optional[int] = ..., error: _Optional[int] = ..., content: _Optional[bytes] = ..., large_follows: _Optional[bool] = ...) -> None: ...
 
 class Advert(_message.Message):
     __slots__ = ("certificate", "share_key", "mask_key", "commitment", "signature")

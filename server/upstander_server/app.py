@@ -1,44 +1,79 @@
 """The Flower ServerApp, and `upstander server`, which runs it over gRPC."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from upstander_common.errors import UpstanderError
-from upstander_common.folders import PLAN, ROUNDS, SERVER, Credentials, ServerSettings
+from upstander_common.folders import PLAN, ServerSettings
 from upstander_common.layout import Layout, check_update_fits
 from upstander_common.plan import ResolvedPlan
+from upstander_server import retraining
+from upstander_server.checkpoint import Checkpoint
 from upstander_server.grid import GrpcGrid
+from upstander_server.monitoring.status import status_page
 from upstander_server.run import Run
+from upstander_server.sites import SiteGrid
+from upstander_server.superlink import SuperLinkGrid
 
 log = logging.getLogger("upstander.server")
 
-
-def server_app(plan: ResolvedPlan, names: Mapping[int, str], folder: Path) -> ServerApp:
-    app = ServerApp()
-
-    @app.main()
-    def main(grid: Grid, context: Context) -> None:
-        Run(plan, grid, names, folder).complete()
-
-    return app
+app = ServerApp()
 
 
-def serve(folder: Path) -> None:
-    if not (folder / SERVER).is_file():
-        raise UpstanderError(f"{folder} is not a server's folder: it has no {SERVER}.")
-    settings, plan = ServerSettings.read(folder / SERVER), ResolvedPlan.read(folder / PLAN)
-    if (folder / ROUNDS).exists():
-        raise UpstanderError(
-            f"{folder} already holds a run, whose rounds the sites have paid for. "
-            "It is not started again over the top."
-        )
-    check_update_fits(plan, Layout(plan.resolved.tensors))
-    with GrpcGrid(settings, Credentials.read(folder), plan.federation.max_update_bytes) as grid:
-        log.info(
-            "Listening on %s, port %s, for run %s.", settings.host, grid.port, plan.resolved.run
-        )
-        server_app(plan, grid.names, folder)(grid, Context(0, 0, {}, RecordDict(), {}))
+@app.main()
+def _main(grid: Grid, context: Context) -> None:
+    """On a SuperLink the run's configuration names the server's folder."""
+    folder, finish = Path(str(context.run_config["folder"])), bool(context.run_config.get("finish"))
+    if isinstance(grid, SiteGrid):
+        Run(_resumed(folder), grid, folder).complete(finish)
+        return
+    with _holding(folder, bool(context.run_config.get("new-run")), None) as plan:
+        Run(_resumed(folder), SuperLinkGrid(grid, folder, plan), folder).complete(finish)
+
+
+def serve(
+    folder: Path, new_run: bool = False, wanted: ResolvedPlan | None = None, finish: bool = False
+) -> None:
+    """Start or resume the folder's run. With `new_run`, one that follows it, under `wanted`."""
+    with _holding(folder, new_run, wanted) as plan:
+        progress, settings = _resumed(folder).progress, ServerSettings.of(folder)
+        if progress.stage == "complete" and progress.served >= progress.joined.everyone:
+            log.info("Run %s is already complete. To train on, give --new-run.", plan.resolved.run)
+            return
+        with GrpcGrid(folder, plan) as grid, status_page(folder, settings.status, grid.connected):
+            log.info(
+                "Listening on %s, port %s, for run %s.", settings.host, grid.port, plan.resolved.run
+            )
+            try:
+                app(
+                    grid, Context(0, 0, {}, RecordDict(), {"folder": str(folder), "finish": finish})
+                )
+            except (SystemExit, KeyboardInterrupt):
+                log.info("Stopping. Start the server again to resume from the last whole round.")
+                raise
+
+
+def _resumed(folder: Path) -> Checkpoint:
+    return Checkpoint.resume(folder, ResolvedPlan.read(folder / PLAN))
+
+
+@contextmanager
+def _holding(folder: Path, new_run: bool, wanted: ResolvedPlan | None) -> Iterator[ResolvedPlan]:
+    ServerSettings.of(folder)
+    try:
+        lock = FileLock(folder / "server.lock", timeout=0).acquire()
+    except Timeout:
+        raise UpstanderError(f"another server is using {folder}. Stop it first.") from None
+    with lock:
+        retraining.settle(folder)
+        if new_run:
+            retraining.begin_new_run(folder, ResolvedPlan.read(folder / PLAN), wanted)
+        plan = ResolvedPlan.read(folder / PLAN)
+        check_update_fits(plan, Layout(plan.resolved.tensors))
+        yield plan

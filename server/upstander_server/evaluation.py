@@ -3,10 +3,12 @@
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
+from pydantic import BaseModel
 
 from upstander_common import messages
 from upstander_common.errors import Rejected
@@ -33,10 +35,15 @@ def measure(
     grid: Grid, plan: ResolvedPlan, nodes: Collection[int], ask: Ask, number: int, model: Vector
 ) -> Accuracy | None:
     content = messages.request(plan, Task(round=number), messages.vector_record(model))
+    if ask is Ask.VALIDATE:
+        labels = len(plan.model.labels)
+        answers = list(ask_for_vectors(grid, plan, nodes, ask, content, labels**2))
+        confusion = np.reshape(answers, (-1, labels, labels)).sum(0).clip(0).astype(np.int64)
+        right = int(confusion.trace())
+        found = estimate(right, int(confusion.sum()) - right, 0, "validation")
+        return found and replace(found, confusion=confusion.tolist())
     counts = list(ask_for_vectors(grid, plan, nodes, ask, content, 2))
     right, wrong = np.reshape(counts, (-1, 2)).sum(0).tolist()
-    if ask is Ask.VALIDATE:
-        return estimate(right, wrong, 0, "validation")
     noise = plan.resolved.noise.evaluation * math.sqrt(len(counts))
     return estimate(right, wrong, noise, "held-out")
 
@@ -53,16 +60,15 @@ def estimate(right: float, wrong: float, noise: float, source: str) -> Accuracy 
     return Accuracy(value, _Z95 * math.sqrt(variance), round(rows), source)
 
 
-class Plateau:
+class Plateau(BaseModel):
     """Early stopping: `patience` validations in a row that do not beat the best by `min_gain`."""
 
-    def __init__(self, patience: int | None, min_gain: float) -> None:
-        self._patience, self._min_gain = patience, min_gain
-        self._best, self._stale = -math.inf, 0
+    best: float | None = None
+    stale: int = 0
 
-    def reached(self, accuracy: float) -> bool:
-        if accuracy > self._best + self._min_gain:
-            self._best, self._stale = accuracy, 0
+    def reached(self, accuracy: float, patience: int | None, min_gain: float) -> bool:
+        if self.best is None or accuracy > self.best + min_gain:
+            self.best, self.stale = accuracy, 0
         else:
-            self._stale += 1
-        return self._patience is not None and self._stale >= self._patience
+            self.stale += 1
+        return patience is not None and self.stale >= patience

@@ -1,6 +1,8 @@
 """The server's step: momentum, a running average, and a step size that suits the noise."""
 
 import math
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +29,17 @@ class Optimiser:
         self.steps += 1
         pull = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self.steps)
         self.average += pull * (self.current - self.average)
+
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        weights = {"current": self.current, "average": self.average}
+        return weights | {"velocity": self._velocity, "steps": np.array([self.steps])}
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, NDArray[Any]], momentum: float) -> Self:
+        optimiser = cls(tensors["current"], 0, momentum)
+        optimiser.average, optimiser._velocity = tensors["average"].copy(), tensors["velocity"]
+        optimiser.steps = int(tensors["steps"][0])
+        return optimiser
 
 
 def step_size(plan: ResolvedPlan, phase: PhaseName, round_weight: float) -> float:

@@ -6,15 +6,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Message, MetricRecord, RecordDict
 
 from upstander_common import messages
-from upstander_common.errors import Reason, Rejected
+from upstander_common.errors import Reason, Rejected, UpstanderError
+from upstander_common.model_folder import round_up
 from upstander_common.plan import PhaseName
 
 log = logging.getLogger("upstander.server")
+
+Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Accuracy:
     margin: float
     rows: float
     source: str
+    confusion: list[list[int]] | None = None
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Round:
     max_bytes: int
     dropped: dict[int, Reason] = field(default_factory=dict)
     received: Counter[int] = field(default_factory=Counter)
+    shortened: list[int] = field(default_factory=list)
     applied: bool = False
     attempts: int = 1
     accuracy: Accuracy | None = None
@@ -66,31 +73,54 @@ class Round:
         self.dropped |= dict.fromkeys(silent, Reason.LATE)
 
 
-def report(path: Path, result: Round, names: Mapping[int, str], rounds: int) -> None:
-    reasons = {names[node]: reason.words for node, reason in sorted(result.dropped.items())}
-    largest = max(result.received.values(), default=0)
-    seconds = round(time.monotonic() - result.started, 3)
-    line = {
+def line_of(result: Round, names: Mapping[int, str], epsilon: float | None) -> Line:
+    reasons = dict(sorted((names[node], reason.words) for node, reason in result.dropped.items()))
+    accuracy = result.accuracy and vars(result.accuracy)
+    return {
         "format_version": 1,
         "round": result.number,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "phase": result.phase,
-        "selected": [names[node] for node in result.selected],
+        "selected": sorted(names[node] for node in result.selected),
         "dropped": list(reasons),
         "reasons": reasons,
+        "shortened": sorted(names[node] for node in result.shortened),
         "applied": result.applied,
         "attempts": result.attempts,
-        "largest_update_bytes": largest,
-        "seconds": seconds,
-        "accuracy": result.accuracy and vars(result.accuracy),
+        "bytes": result.received.total(),
+        "largest_update_bytes": max(result.received.values(), default=0),
+        "seconds": round(time.monotonic() - result.started, 3),
+        "accuracy": accuracy and {key: accuracy[key] for key in accuracy if key != "confusion"},
+        "epsilon": epsilon,
     }
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(line) + "\n")
-    parts = [f"{len(result.selected) - len(reasons)} of {len(result.selected)} sites"]
-    if not result.applied:
+
+
+def tell(line: Line, rounds: int) -> None:
+    selected, reasons = line["selected"], line["reasons"]
+    parts = [f"{len(selected) - len(reasons)} of {len(selected)} sites"]
+    if not line["applied"]:
         parts.append("too few, so the model is unchanged")
-    parts.append(f"largest update {largest:,} bytes, {seconds:.1f} s")
-    if accuracy := result.accuracy:
-        parts.append(f"{accuracy.source} accuracy {accuracy.value:.1%} ± {accuracy.margin:.1%}")
+    largest = line["largest_update_bytes"]
+    parts.append(f"{line['bytes']:,} bytes (largest {largest:,}) in {line['seconds']:.1f} s")
+    if accuracy := line["accuracy"]:
+        parts.append(
+            f"{accuracy['source']} accuracy {accuracy['value']:.1%} ± {accuracy['margin']:.1%}"
+        )
+    epsilon = line["epsilon"]
+    parts.append("ε unbounded" if epsilon is None else f"highest ε ≤ {round_up(epsilon):g}")
+    parts.append("selected " + ", ".join(selected))
     if reasons:
         parts.append("dropped " + ", ".join(f"{name} ({why})" for name, why in reasons.items()))
-    log.info("Round %s/%s (%s): %s", result.number, rounds, result.phase, "; ".join(parts))
+    if line["shortened"]:
+        parts.append("over the norm bound " + ", ".join(line["shortened"]))
+    summary = (line["round"], rounds, line["phase"], "; ".join(parts))
+    log.info("Round %s/%s (%s): %s", *summary, extra={"fields": line})
+
+
+def read_rounds(path: Path, most: int | None = None) -> list[Line]:
+    """A last line that is still being written is left out."""
+    text = path.read_text("utf-8", "replace") if path.exists() else ""
+    try:
+        return [json.loads(line) for line in text.split("\n")[:-1][:most]]
+    except ValueError:
+        raise UpstanderError(f"{path} is damaged. Restore it, or move it away.") from None

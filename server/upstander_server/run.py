@@ -1,27 +1,30 @@
-"""One run, from the sites' joining to the final model."""
+"""One run, from the sites' joining to the final model. It goes on from any checkpoint."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from flwr.app import ConfigRecord
-from flwr.serverapp import Grid
 
 from upstander_common import messages
 from upstander_common.errors import UpstanderError
-from upstander_common.folders import AUTHORITY, MODEL, ROUNDS
+from upstander_common.folders import AUTHORITY, MODEL
 from upstander_common.layout import Layout, Vector
 from upstander_common.messages import Ask
-from upstander_common.model_folder import guarantee, save_model
-from upstander_common.plan import PHASES, PhaseName, ResolvedPlan
+from upstander_common.model_folder import guarantee
+from upstander_common.plan import PHASES, PhaseName
 from upstander_common.secure_sum.identity import Trust
-from upstander_common.wire import new_message
-from upstander_server import rounds
+from upstander_server import rounds, spending
+from upstander_server.checkpoint import Checkpoint
+from upstander_server.delivery import conclude
 from upstander_server.evaluation import Plateau, ask_for_vectors, measure
+from upstander_server.grid import HopelessError
+from upstander_server.optimiser import Optimiser
+from upstander_server.retraining import inherited_weights
 from upstander_server.roster import Roster, TooFewSitesError
 from upstander_server.secure_round import secure_round
-from upstander_server.selection import Selection
+from upstander_server.selection import REST_ROUNDS, Selection
+from upstander_server.sites import SiteGrid
 from upstander_server.strategies import STRATEGIES
 from upstander_server.strategies.fedavg import FedAvg
 
@@ -29,112 +32,150 @@ log = logging.getLogger("upstander.server")
 
 
 class Run:
-    def __init__(
-        self, plan: ResolvedPlan, grid: Grid, names: Mapping[int, str], folder: Path
-    ) -> None:
-        self._plan, self._grid, self._folder = plan, grid, folder
+    def __init__(self, checkpoint: Checkpoint, grid: SiteGrid, folder: Path) -> None:
+        self._checkpoint, self._grid, self._folder = checkpoint, grid, folder
+        self._progress = progress = checkpoint.progress
+        self._plan = plan = progress.plan
         self._layout = Layout(plan.resolved.tensors)
-        self._roster, self._selection = Roster(plan, grid, names), Selection(plan)
+        self._roster = Roster(plan, grid, progress.joined)
+        self._selection = Selection(plan, progress.turns)
         self._trust = Trust((folder / AUTHORITY).read_bytes())
-        self._model: Vector = np.zeros(self._layout.size, np.float32)
-        self._number = self._applied = self._scored = 0
 
-    def complete(self) -> None:
-        log.info(guarantee(self._plan))
+    def complete(self, finish: bool = False) -> None:
+        """With `finish`, no more rounds are run."""
+        progress, shortfall = self._progress, None
+        log.info("%s", guarantee(self._plan))
+        if progress.stage == "training":
+            log.info("Resuming after round %s.", progress.round)
+            self._roster.wait_for(lambda expected: expected)
+        try:
+            if progress.stage == "gathering" and not finish:
+                self._begin()
+            while progress.stage == "training" and not finish:
+                self._train(progress.phase)
+        except TooFewSitesError as error:
+            if not progress.applied:
+                raise HopelessError(str(error)) from None
+            shortfall = error
+        conclude(self._checkpoint, self._grid, self._roster, self._folder)
+        if shortfall:
+            raise UpstanderError(
+                f"stopped after round {progress.round}, with the model so far in "
+                f"{self._folder / MODEL}: {shortfall}"
+            )
+
+    def _begin(self) -> None:
+        plan, progress = self._plan, self._progress
+        start = inherited_weights(self._folder, plan)
         self._roster.gather()
         self._roster.wait_for_enough()
-        if self._plan.federation.patience and not self._roster.validators():
+        if plan.federation.patience and not self._roster.validators():
             log.warning("Early stopping is off until a site with public data joins.")
-        self._centre()
-        try:
-            phases = [phase for phase in PHASES if self._plan.rounds(phase)]
-            for phase in phases:
-                self._train(phase, last=phase == phases[-1])
-        except TooFewSitesError as error:
-            self._deliver()
-            raise UpstanderError(
-                f"stopped after round {self._number}, with the model so far in "
-                f"{self._folder / MODEL}: {error}"
-            ) from None
-        self._deliver()
-        log.info("The run is complete. The model is in %s.", self._folder / MODEL)
+        self._enter("heads", self._centred() if start is None else start)
+        if start is not None:
+            self._measure(Ask.VALIDATE)
+            if plan.evaluation.holdout:
+                self._measure(Ask.SCORE)
+            progress.baseline, progress.accuracy = progress.accuracy, {}
+        progress.stage = "training"
+        self._checkpoint.save(self._folder)
 
-    def _centre(self) -> None:
+    def _centred(self) -> Vector:
         """Any site can compute the bundled sentences' mean, so the first good answer is taken."""
-        plan, centres = self._plan, self._model[self._layout.centres]
+        plan, model = self._plan, np.zeros(self._layout.size, np.float32)
+        centres, request = model[self._layout.centres], messages.request(plan)
         for node in self._roster.validators() + self._roster.trainers():
-            request = messages.request(plan)
             for found in ask_for_vectors(
                 self._grid, plan, [node], Ask.CENTRE, request, len(centres)
             ):
                 centres[:] = found
-                return
+                return model
         raise UpstanderError("no site could compute the features' centre. See the sites' logs.")
 
-    def _train(self, phase: PhaseName, last: bool) -> None:
-        plan, federation = self._plan, self._plan.federation
-        strategy = STRATEGIES[plan.strategy](
-            plan, phase, self._model, self._roster, self._selection
-        )
+    def _enter(self, phase: PhaseName, start: Vector) -> None:
+        progress, momentum = self._progress, self._plan.federation.momentum
+        progress.phase, progress.rounds_in_phase, progress.plateau = phase, 0, Plateau()
+        self._checkpoint.optimiser = Optimiser(start, self._layout.trained(phase), momentum)
+
+    def _train(self, phase: PhaseName) -> None:
+        plan, progress, optimiser = self._plan, self._progress, self._checkpoint.optimiser
+        later = [name for name in PHASES[PHASES.index(phase) + 1 :] if plan.rounds(name)]
+        strategy = STRATEGIES[plan.strategy](plan, phase, optimiser, self._roster, self._selection)
         strategy.summary()
-        plateau = Plateau(federation.patience, federation.min_gain)
-        for step in range(1, plan.rounds(phase) + 1):
+        ended = False
+        while not ended:
+            self._fill(phase)
             self._roster.wait_for_enough()
-            self._number += 1
-            self._round(strategy)
-            self._model, result = strategy.optimiser.average, strategy.round
-            self._applied += result.applied
-            last_planned, stalled = step == plan.rounds(phase), False
-            ending = last_planned or self._selection.exhausted(self._roster.trainers(), phase)
-            if ending or step % plan.phase(phase).evaluate_every == 0:
-                result.accuracy = self._measure(Ask.VALIDATE, self._roster.validators())
-                stalled = result.accuracy is not None and plateau.reached(result.accuracy.value)
-            if self._score_is_due(final=last and (ending or stalled)):
-                held_out = self._measure(Ask.SCORE, self._roster.trainers())
-                result.accuracy = result.accuracy or held_out
-                if held_out is None:
-                    log.info("Too few rows are held out for their accuracy to show through noise.")
-            rounds.report(self._folder / ROUNDS, result, self._roster.names, federation.rounds)
-            if (stalled or ending) and not last_planned:
-                why = (
-                    "validation accuracy is flat" if stalled else "the sites here are at their cap"
-                )
-                log.warning("This phase ends early: %s.", why)
-                return
+            result = self._round(strategy)
+            ended = self._judge(result, last=not later)
+            if ended and later:
+                self._enter(later[0], optimiser.average)
+            elif ended:
+                progress.stage = "trained"
+            progress.line = rounds.line_of(result, self._roster.names, spending.highest(progress))
+            self._checkpoint.save(self._folder, new_round=True)
+            rounds.tell(progress.line, plan.federation.rounds)
 
-    def _round(self, strategy: FedAvg) -> None:
+    def _fill(self, phase: PhaseName) -> None:
+        """A site that has just gone is waited for, if the next round would be short without it."""
+        selection = self._selection
+
+        def needed(expected: set[int]) -> list[int]:
+            here = selection.eligible(self._roster.trainers(), phase)
+            away = selection.eligible(expected & self._roster.weights.keys(), phase)
+            short = len(here) < self._plan.sites_per_round
+            return [node for node in away if short and not selection.resting(node)]
+
+        self._roster.wait_for(needed)
+
+    def _round(self, strategy: FedAvg) -> rounds.Round:
+        progress = self._progress
+        progress.round += 1
+        progress.rounds_in_phase += 1
         if self._plan.secure:
-            secure_round(self._grid, strategy, self._trust, self._number)
-            return
-        arrays = messages.vector_record(strategy.optimiser.current)
-        requests = strategy.configure_train(self._number, arrays, ConfigRecord(), self._grid)
-        replies = self._grid.send_and_receive(requests, timeout=self._plan.federation.deadline)
-        strategy.aggregate_train(self._number, replies)
+            secure_round(self._grid, strategy, self._trust, progress.round)
+        else:
+            arrays = messages.vector_record(strategy.optimiser.current)
+            requests = strategy.configure_train(progress.round, arrays, ConfigRecord(), self._grid)
+            replies = self._grid.send_and_receive(requests, timeout=self._plan.federation.deadline)
+            strategy.aggregate_train(progress.round, replies)
+        result = strategy.round
+        progress.applied += result.applied
+        if rested := self._selection.record(result.selected, result.dropped):
+            names = self._roster.listed(rested)
+            log.warning("Resting %s for %s rounds: too few answers in time.", names, REST_ROUNDS)
+        return result
 
-    def _score_is_due(self, final: bool) -> bool:
-        """The held-out scores are spread evenly over the run, with the last at its end."""
-        settings = self._plan.evaluation
-        due = self._number * settings.releases // self._plan.federation.rounds
-        if not settings.holdout or not (final or due > self._scored):
-            return False
-        self._scored += 1
-        return True
-
-    def _measure(self, ask: Ask, nodes: list[int]) -> rounds.Accuracy | None:
-        return measure(self._grid, self._plan, nodes, ask, self._number, self._model)
-
-    def _deliver(self) -> None:
-        if not self._applied:
-            raise UpstanderError(
-                f"no round reached its quorum, so there is no model. {self._folder / ROUNDS} "
-                "gives the reason for each site."
+    def _judge(self, result: rounds.Round, last: bool) -> bool:
+        """Measure the model where that is due. Returns whether the phase ends with this round."""
+        plan, progress, phase = self._plan, self._progress, result.phase
+        planned, stalled = progress.rounds_in_phase >= plan.rounds(phase), False
+        if not planned and self._selection.exhausted(self._roster.trainers(), phase):
+            self._fill(phase)
+        ending = planned or self._selection.exhausted(self._roster.trainers(), phase)
+        if ending and last:
+            self._roster.wait_for(lambda expected: expected)
+        if ending or progress.rounds_in_phase % plan.phase(phase).evaluate_every == 0:
+            result.accuracy = self._measure(Ask.VALIDATE)
+            stalled = result.accuracy is not None and progress.plateau.reached(
+                result.accuracy.value, plan.federation.patience, plan.federation.min_gain
             )
-        plan = self._plan
-        save_model(self._folder / MODEL, plan, self._model)
-        content = messages.request(plan, vector=messages.vector_record(self._model))
-        nodes = set(self._roster.names)
-        requests = [new_message(content, node, Ask.FINISH) for node in nodes]
-        replies = self._grid.send_and_receive(requests, timeout=plan.federation.deadline)
-        served = {reply.metadata.src_node_id for reply in replies if reply.has_content()}
-        if missed := sorted(map(self._roster.name, nodes - served)):
-            log.warning("The model did not reach %s. Send them a copy.", ", ".join(missed))
+        # The held-out scores are spread evenly over the run, with the last at its end.
+        due = progress.round * plan.evaluation.releases // plan.federation.rounds > progress.scored
+        if plan.evaluation.holdout and (due or (last and (ending or stalled))):
+            progress.scored += 1
+            held_out = self._measure(Ask.SCORE)
+            result.accuracy = result.accuracy or held_out
+            if held_out is None:
+                log.info("Too few rows are held out for their accuracy to show through noise.")
+        if (stalled or ending) and not planned:
+            why = "validation accuracy is flat" if stalled else "the sites here are at their cap"
+            log.warning("This phase ends early: %s.", why)
+        return stalled or ending
+
+    def _measure(self, ask: Ask) -> rounds.Accuracy | None:
+        nodes = self._roster.validators() if ask is Ask.VALIDATE else self._roster.trainers()
+        model, progress = self._checkpoint.optimiser.average, self._progress
+        if found := measure(self._grid, self._plan, nodes, ask, progress.round, model):
+            progress.accuracy[found.source] = found
+        return found

@@ -8,7 +8,7 @@ from tests.tiny import messages
 from upstander_client.training.trainer import Trainer
 from upstander_common.errors import Reason
 from upstander_common.messages import Ask
-from upstander_server.grid import GrpcGrid
+from upstander_server.transport.link import Link
 
 MARK = "zqxjvmarkedmessage"
 
@@ -18,14 +18,14 @@ def test_a_marked_message_is_in_no_byte_that_the_server_receives_or_writes(
     federation, monkeypatch, caplog, mode
 ):
     fed, frames = federation(f"privacy.mode={mode}", "evaluation.holdout=0.2"), []
-    decode, update = GrpcGrid._decode, Trainer.update
+    decode, update = Link._decode, Trainer.update
 
     def failing(trainer, vector, task):
         if task.round == 2:
             raise ValueError(f"cannot handle {MARK}")
         return update(trainer, vector, task)
 
-    monkeypatch.setattr(GrpcGrid, "_decode", lambda g, f, n: frames.append(f) or decode(g, f, n))
+    monkeypatch.setattr(Link, "_decode", lambda g, f, n: frames.append(f) or decode(g, f, n))
     monkeypatch.setattr(Trainer, "update", failing)
     caplog.set_level(logging.INFO, "upstander")
     rows = [(f"{MARK} {text}", label) for text, label in messages(90)]

@@ -2,20 +2,22 @@
 
 import json
 import shutil
+import threading
 import time
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 from flwr.app import Message, RecordDict
 
-from tests.harness import in_background
+from tests.harness import in_background, oracle_epsilon
 from tests.tiny import examples, messages
 from upstander import Detector
-from upstander_client.model.ensemble import Ensemble
+from upstander_client.model.ensemble import Ensemble, best_device
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
-from upstander_common import wire
+from upstander_common import versions, wire
 from upstander_common.errors import Reason, UpstanderError
 from upstander_common.folders import Credentials, SiteSettings
 from upstander_common.messages import Ask, read_task, vector_record
@@ -198,7 +200,7 @@ def test_when_no_round_succeeds_everyone_stops_with_a_reason(federation):
         fed.run(SHARDS, {name: [in_round(1, unavailable)] for name in fed.names})
     with pytest.raises(UpstanderError, match="cannot go on"):
         fed.clients["site-01"].result(10)
-    with pytest.raises(UpstanderError, match="already holds a run"):
+    with pytest.raises(UpstanderError, match="no round reached its quorum"):
         serve(fed.out / "server")
 
 
@@ -237,3 +239,50 @@ def test_a_phase_ends_when_the_sites_that_came_have_had_their_turns(federation):
     lines = fed.run({"site-01": SHARDS[0]})
     assert [line["phase"] for line in lines] == ["heads"] * 4 + ["adapters"]
     assert all(line["applied"] for line in lines)
+
+
+def test_a_site_with_too_small_a_machine_spends_nothing_and_stays_for_the_model(
+    federation, monkeypatch
+):
+    fed, real = federation("federation.min_memory=0.5"), psutil.virtual_memory()
+    small = threading.local()
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: real._replace(total=getattr(small, "total", real.total))
+    )
+
+    def on_a_small_machine(message, context, answer):
+        small.total = 400_000_000
+        return answer(message, context)
+
+    lines = fed.run(SHARDS, {"site-02": [on_a_small_machine]})
+    assert [line["selected"] for line in lines] == [["site-01", "site-03"]] * 5
+    assert fed.privacy("site-02")["epsilon"] == 0
+    assert (fed.out / "site-02" / "model" / "weights.safetensors").exists()
+
+
+@pytest.mark.skipif(best_device().type != "cpu", reason="this machine has a GPU")
+def test_a_plan_that_no_site_has_the_device_for_ends_with_the_reason(federation):
+    with pytest.raises(UpstanderError, match="lack the capacity"):
+        federation("federation.require_gpu=true").run(SHARDS)
+
+
+def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation):
+    fed = federation("federation.rounds=10")
+    lines, spent = fed.run(SHARDS), fed.privacy()["epsilon"]
+    curve = [line["epsilon"] for line in lines]
+    assert curve == sorted(set(curve))
+    assert spent <= curve[-1] + 1e-9 <= spent * 1.001
+    after_three = fed.privacy()["events"][:1] + [
+        {"noise_multiplier": fed.plan.resolved.noise.heads, "sample_rate": 1, "steps": 3}
+    ]
+    assert curve[2] == pytest.approx(oracle_epsilon(after_three, 1e-5), rel=0.02)
+
+
+def test_a_public_site_calibrates_the_model(federation):
+    fed = federation(OFF, "federation.rounds=3", "training.heads.step_size=20", public_site=True)
+    fed.run(dict(zip(fed.names, SHARDS, strict=True)) | {"public-site": HELD})
+    verdicts = Detector.load(fed.out / "server" / "model").predict(text for text, _ in HELD)
+    temperature = versions.in_use(fed.out / "server").record.temperature
+    truth = np.array([v.scores[label] for v, (_, label) in zip(verdicts, HELD, strict=True)])
+    uncalibrated = 1 / (1 + (1 / truth - 1) ** temperature)
+    assert np.log(truth).mean() > np.log(uncalibrated).mean() + 0.05

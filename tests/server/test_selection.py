@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upstander.draft import Draft
+from upstander_common.errors import Reason
 from upstander_common.plan import PHASES
 from upstander_server.evaluation import Plateau, estimate
 from upstander_server.optimiser import Optimiser
@@ -46,8 +47,9 @@ def test_momentum_and_the_average_follow_their_formulas():
 
 
 def test_a_plateau_needs_patience_and_ignores_small_gains():
-    plateau = Plateau(patience=2, min_gain=0.01)
-    assert [plateau.reached(a) for a in (0.5, 0.505, 0.6, 0.605, 0.609)] == [False] * 4 + [True]
+    plateau = Plateau()
+    curve = (0.5, 0.505, 0.6, 0.605, 0.609)
+    assert [plateau.reached(a, patience=2, min_gain=0.01) for a in curve] == [False] * 4 + [True]
 
 
 def test_the_error_bar_covers_the_true_accuracy_nineteen_times_in_twenty():
@@ -57,3 +59,14 @@ def test_the_error_bar_covers_the_true_accuracy_nineteen_times_in_twenty():
         covered.append(abs(result.value - 0.9) <= result.margin)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
     assert estimate(30, 10, 25, "") is None
+
+
+def test_a_site_that_is_often_late_rests_and_is_then_tried_again():
+    settings = ["federation.clients=3", "federation.participation=1", "federation.min_on_time=0.6"]
+    selection, turns = Selection(Draft.load(overrides=settings).plan()), []
+    for number in range(1, 26):
+        chosen = selection.choose([1, 2, 3], "heads")
+        selection.record(chosen, {1: Reason.LATE, 2: Reason.NOT_FINITE} if number < 20 else {})
+        assert {2, 3} <= set(chosen)
+        turns += [number] * (1 in chosen)
+    assert turns == [1, 2, 3, 14, 25]

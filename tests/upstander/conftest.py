@@ -15,11 +15,6 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(members):
-    return ["--set", f"model.members={members}", "--set", "model.adapted_layers=1"]
-
-
-@pytest.fixture(scope="session")
 def simulation(tmp_path_factory, files, tiny):
     out = tmp_path_factory.mktemp("simulation") / "run"
     settings = ("federation.clients=4", "federation.rounds=30", "privacy.epsilon=4")
@@ -29,18 +24,3 @@ def simulation(tmp_path_factory, files, tiny):
     )
     assert result.returncode == 0, result.stderr
     return out, json.loads(result.stdout), result.stderr
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """The command line in this process, which saves importing torch again."""
-    from upstander.cli import main
-
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["upstander", *map(str, arguments)])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return (ending.value.code or 0, *capsys.readouterr())
-
-    return run

@@ -10,8 +10,9 @@ from safetensors.numpy import load_file
 from tests.harness import UPSTANDER, oracle_epsilon
 from tests.tiny import messages, write_rows
 from upstander.draft import Draft
-from upstander.simulation.progress import read_rounds, seconds_left
-from upstander_common.model_folder import load_model
+from upstander.simulation.progress import seconds_left
+from upstander_common.model_folder import load_model, round_up
+from upstander_server.rounds import read_rounds
 
 
 def test_the_summary_holds_the_test_score_and_a_true_epsilon_for_each_site(simulation):
@@ -94,3 +95,25 @@ def test_the_time_left_follows_the_pace_of_the_current_phase():
     assert seconds_left(plan, 500, 1, rounds) == 150
     assert seconds_left(plan, 60, 0.25, []) > 180
     assert seconds_left(plan, 5, 0, []) is None
+
+
+def test_a_simulations_report_shows_it_all_and_loads_nothing(simulation, page, cli, tmp_path):
+    out, summary, _ = simulation
+    assert cli("report", out, "--out", tmp_path / "run.html")[0] == 0
+    assert (tmp_path / "run.html").read_text() == (out / "report.html").read_text()
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((out / "report.html").as_uri())
+    assert requested == [(out / "report.html").as_uri()]
+    for chart in ("epsilon", "answers", "bytes"):
+        assert len(page.locator(f"#{chart} polyline").get_attribute("points").split()) == 30
+    assert page.locator("#accuracy polyline").is_visible()
+    cells = list(map(int, page.locator("#confusion td").all_inner_texts()))
+    assert cells == [count for row in summary["test"]["confusion"] for count in row]
+    for name, site in summary["sites"].items():
+        assert (
+            f"{round_up(site['epsilon']):g}"
+            in page.locator("#sites tr", has_text=name).inner_text()
+        )
+        mix = page.locator("#mix tr", has_text=name).get_by_role("img").get_attribute("aria-label")
+        assert all(f"{label} {count}." in mix for label, count in site["labels"].items())

@@ -1,23 +1,33 @@
-"""`simulate`, `init`, `server` and `client`."""
+"""`simulate` and `init`."""
 
 import shlex
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from upstander.cli import options
-from upstander.cli.output import print_json, printable, start_logging, stderr, stdout
+from upstander.cli import compose, enrol, operate, options, parties
+from upstander.cli.output import print_json, printable, stderr, stdout
 from upstander_common.errors import UpstanderError
 
 # A simulation notices a dead process at once, and its clients queue for the same cores.
 _NO_HURRY = {f"federation.{k}": 86_400 for k in ("deadline", "start_timeout", "prepare_timeout")}
 
 
+class RuntimeName(StrEnum):
+    PROCESSES = "processes"
+    DOCKER = "docker"
+
+
 def register(app: typer.Typer) -> None:
     app.command(rich_help_panel="Try it")(simulate)
-    for command in (init, server, client):
+    for command in (init, parties.server, parties.client):
         app.command(rich_help_panel="Run a federation")(command)
+    app.add_typer(enrol.app, name="enrol", rich_help_panel="Run a federation")
+    app.add_typer(compose.app, name="compose", hidden=True)
+    for tool in (operate.doctor, operate.health, operate.report, operate.models, operate.download):
+        app.command(rich_help_panel="Look after a federation")(tool)
 
 
 def simulation_defaults(labels: list[str], validated: bool) -> dict[str, Any]:
@@ -43,6 +53,9 @@ def simulate(
     seeded: Annotated[
         bool, typer.Option("--seeded", help="Repeatable noise. The model then has no guarantee.")
     ] = False,
+    runtime: Annotated[
+        RuntimeName, typer.Option(help="Local processes, or a container for each party.")
+    ] = RuntimeName.PROCESSES,
     as_json: options.Json = False,
     preset: options.Preset = None,
     plan: options.PlanFile = None,
@@ -76,11 +89,12 @@ def simulate(
 
     from upstander.simulation import run
 
-    summary = run.simulate(corpus, checked, out, stderr, cache, seeded)
+    summary = run.simulate(corpus, checked, out, stderr, cache, seeded, docker=runtime == "docker")
     if as_json:
         print_json(summary)
         return
     show_summary(summary)
+    stdout.print(f"The report is {out / 'report.html'}.")
     stdout.print(f'Next: upstander explain --model {shlex.quote(str(out / "model"))} "a message"')
 
 
@@ -118,6 +132,9 @@ def init(
     public_site: Annotated[
         bool, typer.Option("--public-site", help="Add a site that validates on public data.")
     ] = False,
+    enrolling: Annotated[
+        bool, typer.Option("--enrol", help="Write no site folders: sites make their own keys.")
+    ] = False,
     preset: options.Preset = None,
     plan: options.PlanFile = None,
     overrides: options.Overrides = None,
@@ -136,46 +153,17 @@ def init(
     from upstander_common.model_folder import guarantee
 
     resolved = resolve(checked)
-    provision(out, resolved, host, port, public_site)
+    provision(out, resolved, host, port, public_site, enrolling)
     stdout.print(guarantee(resolved))
+    if enrolling:
+        stdout.print(
+            "Each site now runs upstander enrol request, and sends its request.pem. Answer with:\n"
+            f"  upstander enrol sign {shlex.quote(str(out))} request.pem --out kit.toml"
+        )
+        return
     stdout.print(
         f"Give each site its own folder in {out} by a secure route, and keep "
         f"{out / 'authority'} away from the server's machine. Then run:\n"
         f"  upstander server {shlex.quote(str(out / 'server'))}\n"
         f"  upstander client {shlex.quote(str(out / 'site-01'))} --data FILE    (at each site)"
     )
-
-
-def server(folder: Annotated[Path, typer.Argument(help="The server's folder from init.")]) -> None:
-    """Coordinate a run. The server never sees a message."""
-    from upstander_server.app import serve
-
-    start_logging()
-    serve(folder)
-
-
-def client(
-    folder: Annotated[Path, typer.Argument(help="This site's folder from init.")],
-    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's labelled messages.")],
-    wait: Annotated[
-        float, typer.Option(min=0, help="Seconds to wait for a server that is away.")
-    ] = 600,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    author_column: options.AuthorColumn = None,
-    encoding: options.Encoding = None,
-) -> None:
-    """Take part in a run as one site. No message leaves this machine."""
-    from upstander_client.data.header import Columns
-    from upstander_client.site import Site
-
-    start_logging()
-    with Site(folder, data, Columns(text_column, label_column, author_column, encoding)) as site:
-        options.author_column_needs_author_unit(author_column, site.policy.unit)
-        site.log.info("%s: %s.", data, site.data.summary)
-
-        from upstander_client.app import SiteApp
-        from upstander_client.connection import take_part
-        from upstander_client.responder import Responder
-
-        take_part(SiteApp(Responder(site)), wait)

@@ -3,11 +3,15 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from upstander_common.errors import UpstanderError
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -33,6 +37,37 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
     for row in rows:
         table.add_row(*map(printable, row))
     stdout.print(table, soft_wrap=False)
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "source": record.name.removeprefix("upstander."),
+            "message": super().format(record),
+        }
+        return json.dumps(getattr(record, "fields", {}) | line)
+
+
+@contextmanager
+def logging_to_stderr(as_json: bool = False) -> Iterator[None]:
+    """In a JSON log, the error that ends the command is a line like any other."""
+    handler = logging.StreamHandler()
+    plain = logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(_JsonLines() if as_json else plain)
+    logger = logging.getLogger("upstander")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    except (UpstanderError, OSError) as error:
+        if not as_json:
+            raise
+        logger.error("%s", error)
+        raise SystemExit(1) from None
+    finally:
+        logger.removeHandler(handler)
 
 
 def start_logging() -> None:

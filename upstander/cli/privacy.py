@@ -83,6 +83,8 @@ def _show_forecast(result: dict[str, Any]) -> None:
 
 def _show_statement(result: dict[str, Any], everything: bool) -> None:
     _show_cost(result, "has spent")
+    if result["assumes_honest_server"]:
+        stdout.print("That assumes an honest server: on Flower's runtime it sent this site's code.")
     if result["epsilon"] is not None:
         left = int(result["epsilon_left"] * 1000) / 1000
         stdout.print(f"That leaves {left:g} of its lifetime ε of {result['lifetime_epsilon']:g}.")

@@ -4,48 +4,70 @@ from pathlib import Path
 
 from cryptography import x509
 
-from upstander.provision.certificates import Authority
+from upstander.provision.certificates import Authority, key_pem, new_key
 from upstander_client.privacy import policy
-from upstander_client.privacy.consent import accepting
 from upstander_client.privacy.ledger import Ledger
+from upstander_client.privacy.policy import Policy
 from upstander_common import folders
-from upstander_common.files import check_unused, write_atomically
+from upstander_common.certificates import common_name, fingerprint
+from upstander_common.errors import UpstanderError
+from upstander_common.files import is_unused, write_atomically
 from upstander_common.folders import Credentials, ServerSettings, SiteSettings, site_names
 from upstander_common.plan import ResolvedPlan
-from upstander_common.secure_sum.identity import fingerprint
 
 PUBLIC_SITE = "public-site"
+ISSUED = Path("authority", "fingerprints.txt")
 
 
-def provision(out: Path, plan: ResolvedPlan, host: str, port: int, public_site: bool) -> None:
-    check_unused(out)
-    authority = Authority(plan.resolved.run)
-    names = site_names(plan.federation.clients) + [PUBLIC_SITE] * public_site
-    server = _folder(out / "server", authority.for_server(host))
+def provision(
+    out: Path, plan: ResolvedPlan, host: str, port: int, public_site: bool, enrolling: bool = False
+) -> None:
+    """Empty folders may be there already, as Docker makes those that it is to mount."""
+    from upstander_client.privacy.consent import accepting  # It brings torch, and enrol has none.
+
+    if out.exists() and not all(map(is_unused, out.iterdir())):
+        raise UpstanderError(f"{out} is already in use. Give a new or empty folder.")
+    authority, key = Authority.create(plan.resolved.run), new_key()
+    names = [] if enrolling else site_names(plan.federation.clients)
+    names += [PUBLIC_SITE] * public_site
+    certificate = authority.for_server(host, key.public_key())
+    server = _folder(out / "server", Credentials(authority.certificate, certificate, key_pem(key)))
     loopback = host in ("localhost", "::1") or host.startswith("127.")
     listen = host if loopback else "::" if ":" in host else "0.0.0.0"
     ServerSettings(host=listen, port=port, sites=tuple(names)).write(server / folders.SERVER)
     plan.write(server / folders.PLAN)
     # The server's machine does not need this key, and without it cannot invent sites.
-    _folder(
-        out / "authority", Credentials(authority.certificate, authority.certificate, authority.key)
-    )
-    policies = {public: accepting(plan, public) for public in (False, True)}
-    fingerprints = ""
+    _folder(out / "authority", authority.credentials)
+    policies, issued = {public: accepting(plan, public) for public in (False, True)}, ""
     for name in names:
-        credentials = authority.for_site(name)
-        site = _folder(out / name, credentials)
+        key = new_key()
+        certificate = authority.for_site(name, key.public_key())
+        site = _folder(out / name, Credentials(authority.certificate, certificate, key_pem(key)))
         settings = SiteSettings(name=name, host=host, port=port, labels=plan.model.labels)
-        settings.write(site / folders.SITE)
-        policies[name == PUBLIC_SITE].write(site / folders.POLICY, policy.COMMENT)
-        Ledger.create(site / folders.LEDGER)
-        certificate = x509.load_pem_x509_certificate(credentials.certificate)
-        fingerprints += f"{name} {fingerprint(certificate)}\n"
-    write_atomically(out / "authority" / "fingerprints.txt", fingerprints.encode())
+        furnish(site, settings, plan, policies[name == PUBLIC_SITE])
+        issued += issue_line(certificate)
+    write_atomically(out / ISSUED, issued.encode())
+
+
+def furnish(site: Path, settings: SiteSettings, plan: ResolvedPlan, rules: Policy) -> None:
+    """`site.toml` comes last. A folder that has one is in use, and never gets a new ledger."""
+    if not (site / folders.SITE).exists():
+        if not (site / folders.LEDGER).exists():
+            Ledger.create(site / folders.LEDGER)
+        if not (site / folders.POLICY).exists():
+            rules.write(site / folders.POLICY, policy.COMMENT)
+    plan.write(site / folders.PLAN)
+    settings.write(site / folders.SITE)
+
+
+def issue_line(pem: bytes) -> str:
+    certificate = x509.load_pem_x509_certificate(pem)
+    return f"{common_name(certificate)} {fingerprint(certificate)}\n"
 
 
 def _folder(path: Path, credentials: Credentials) -> Path:
-    path.mkdir(mode=0o700, parents=True)
+    path.mkdir(parents=True, exist_ok=True)
+    path.chmod(0o700)
     write_atomically(path / folders.AUTHORITY, credentials.authority)
     write_atomically(path / folders.CERTIFICATE, credentials.certificate)
     write_atomically(path / folders.KEY, credentials.key, 0o600)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from upstander_client.model.ensemble import Ensemble
-from upstander_client.privacy.accountant import plan_epsilon, solve_noise
+from upstander_client.privacy.accountant import plan_epsilon, solve_noise, spending
 from upstander_common.layout import check_update_fits
 from upstander_common.plan import Plan, Resolved, ResolvedPlan
 
@@ -27,6 +27,7 @@ def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:
         noise=noise,
         epsilon=None if seeded else plan_epsilon(plan, noise, plan.privacy.delta),
         seeded=seeded,
+        spending=spending(plan, noise),
     )
     settled = {
         "model": model.model_copy(update={"revisions": revisions}),

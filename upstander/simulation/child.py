@@ -21,8 +21,10 @@ class Job(Settings):
 
 
 def main() -> None:
-    job = Job.model_validate_json(sys.stdin.readline())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    """In a container the job is the argument. Otherwise it comes through a pipe from the parent."""
+    job = Job.model_validate_json(sys.argv[1] if sys.argv[1:] else sys.stdin.readline())
+    if not sys.argv[1:]:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("upstander").setLevel(logging.INFO)
     try:

@@ -1,31 +1,34 @@
 """Starting, watching and ending a simulation's processes."""
 
 import os
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 import torch
 
-from upstander.simulation.child import USERS_MISTAKE, Job
+from upstander.simulation.child import Job
+from upstander.simulation.runtime import Runtime
 from upstander_client.model.ensemble import best_device
-from upstander_common.errors import UpstanderError
 
 # Each worker holds its own copy of the members.
 _MAX_WORKERS = 4
 
 
-class Processes:
+class Processes(Runtime):
     """Guarantee: none outlives the `with` block, or this process."""
 
     def __init__(self, out: Path) -> None:
-        self.encoded: dict[str, float] = {}
-        self._out = out
+        super().__init__(out)
         self._children: list[tuple[subprocess.Popen[str], Path]] = []
+
+    def address(self) -> tuple[str, int]:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return "127.0.0.1", probe.getsockname()[1]
 
     def start(self, rows_by_site: Mapping[str, int], cache: Path | None) -> None:
         self._spawn(Job(role="server", out=self._out), self._out / "server" / "server.log", 1)
@@ -38,18 +41,8 @@ class Processes:
             job = Job(role="worker", out=self._out, sites=tuple(sites), cache=cache)
             self._spawn(job, self._out / f"clients-{number}.log", cores // count)
 
-    def running(self) -> bool:
-        """Raises with the cause if one has failed."""
-        for child, log in self._children:
-            if child.poll() == USERS_MISTAKE:
-                if "the run cannot go on" in (cause := _last_line(log)):
-                    continue  # The server is about to end, and knows why.
-                raise UpstanderError(cause)
-            if child.returncode:
-                raise UpstanderError(
-                    f"a process of the simulation ended with status {child.returncode}. See {log}."
-                )
-        return any(child.returncode is None for child, _ in self._children)
+    def statuses(self) -> list[tuple[int | None, Path]]:
+        return [(child.poll(), log) for child, log in self._children]
 
     def _spawn(self, job: Job, log: Path, threads: int) -> None:
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
@@ -71,19 +64,10 @@ class Processes:
 
     def _listen(self, lines: IO[str]) -> None:
         for line in lines:
-            with suppress(ValueError):  # A library may print a line of its own.
-                site, share = line.split()
-                self.encoded[site] = float(share)
-
-    def __enter__(self) -> Self:
-        return self
+            self.hear(line)
 
     def __exit__(self, *_: object) -> None:
         for child, _log in self._children:
             child.kill()
         for child, _log in self._children:
             child.wait()
-
-
-def _last_line(log: Path) -> str:
-    return log.read_text(errors="replace").strip().rpartition("\n")[2]

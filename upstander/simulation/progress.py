@@ -1,31 +1,23 @@
 """A simulation's progress bar, with an estimate of the time left."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from upstander.simulation.processes import Processes
+from upstander.simulation.runtime import Runtime
 from upstander_common.folders import ROUNDS
 from upstander_common.plan import PHASES, Plan
+from upstander_server.rounds import Line, read_rounds
 
 # The time of one example's gradient, over the time to encode it. Only a first guess for a phase.
 _RELATIVE_COST = {"heads": 0.005, "adapters": 1.3}
 _ENOUGH_TO_ESTIMATE = 0.03
 _REFRESH_SECONDS = 0.2
 _PLAIN_LINE_SECONDS = 20
-
-Line = dict[str, Any]
-
-
-def read_rounds(path: Path) -> list[Line]:
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
 def seconds_left(
@@ -46,7 +38,7 @@ def seconds_left(
 
 
 def watch(
-    processes: Processes, plan: Plan, out: Path, rows_by_site: Mapping[str, int], console: Console
+    runtime: Runtime, plan: Plan, out: Path, rows_by_site: Mapping[str, int], console: Console
 ) -> None:
     """Until the run ends. Where there is no terminal, a plain line now and then."""
     columns = (TextColumn("{task.description}"), BarColumn(20), TaskProgressColumn())
@@ -54,9 +46,9 @@ def watch(
     started = last_line = time.monotonic()
     with bar:
         task = bar.add_task("Starting", total=1)
-        while processes.running():
+        while runtime.running():
             elapsed, rounds = time.monotonic() - started, read_rounds(out / "server" / ROUNDS)
-            done = sum(processes.encoded.get(site, 0) * n for site, n in rows_by_site.items())
+            done = sum(runtime.encoded.get(site, 0) * n for site, n in rows_by_site.items())
             encoded = done / sum(rows_by_site.values())
             left = seconds_left(plan, elapsed, encoded, rounds)
             status = f"Encoding messages: {encoded:.0%}"

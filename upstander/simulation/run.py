@@ -1,9 +1,9 @@
-"""`simulate`, from a corpus and a plan to a model and a summary."""
+"""`simulate`, from a corpus and a plan to a model, a summary and a report."""
 
 import json
 import shutil
-import socket
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,23 @@ from rich.console import Console
 from upstander.provision.folders import PUBLIC_SITE, provision
 from upstander.provision.resolve import resolve
 from upstander.scoring import evaluate
+from upstander.simulation.containers import Containers
 from upstander.simulation.corpus import Corpus
 from upstander.simulation.processes import Processes
-from upstander.simulation.progress import read_rounds, watch
+from upstander.simulation.progress import watch
 from upstander.simulation.worker import SHARD
+from upstander_client.data.header import Columns
 from upstander_client.data.split import write_csv
 from upstander_client.data.table import Table
 from upstander_client.detector import Detector
 from upstander_client.privacy.statement import statement
 from upstander_common.files import write_atomically
-from upstander_common.folders import MODEL, ROUNDS, site_names
+from upstander_common.folders import MODEL, PLAN, REPORT, ROUNDS, site_names
 from upstander_common.model_folder import guarantee
-from upstander_common.plan import Plan
+from upstander_common.plan import Plan, ResolvedPlan
+from upstander_server.monitoring.page import write_report
+from upstander_server.monitoring.story import SUMMARY, Story
+from upstander_server.rounds import read_rounds
 
 
 def simulate(
@@ -34,46 +39,65 @@ def simulate(
     cache: Path | None = None,
     seeded: bool = False,
     quiet: bool = False,
+    docker: bool = False,
 ) -> dict[str, Any]:
-    started = time.monotonic()
-    names = site_names(draft.federation.clients)
+    started, rows_by_site = time.time(), dict[str, int]()
+    try:
+        with Containers(out) if docker else Processes(out) as runtime:
+            plan, rows_by_site = prepare(
+                corpus, draft, out, runtime.address(), console, seeded, quiet
+            )
+            runtime.start(rows_by_site, cache)
+            watch(runtime, plan, out, rows_by_site, console)
+    finally:
+        for name in rows_by_site:
+            shutil.rmtree(out / name / "cache", ignore_errors=True)
+    with console.status("Scoring the test file" if corpus.test else "Writing the report"):
+        return conclude(out, corpus.test, corpus.columns, started)
+
+
+def prepare(
+    corpus: Corpus,
+    draft: Plan,
+    out: Path,
+    address: tuple[str, int],
+    console: Console,
+    seeded: bool = False,
+    quiet: bool = False,
+) -> tuple[ResolvedPlan, dict[str, int]]:
+    """Write every party's folder, each site's with its shard. Returns the rows by site too."""
     dealt = corpus.deal(draft, (lambda line: None) if quiet else console.print)
-    shards = dict(zip(names, dealt, strict=True))
+    shards = dict(zip(site_names(draft.federation.clients), dealt, strict=True))
     if corpus.val:
         shards[PUBLIC_SITE] = corpus.held[corpus.val].examples
     with console.status("Loading the members, which are downloaded the first time"):
         plan = resolve(draft, seeded)
     console.print(guarantee(plan))
-    provision(out, plan, "127.0.0.1", _free_port(), public_site=corpus.val is not None)
+    provision(out, plan, *address, public_site=corpus.val is not None)
     for name, shard in shards.items():
         write_csv(out / name / SHARD, shard, authors=plan.privacy.unit == "author")
-    rows_by_site = {name: len(shard) for name, shard in shards.items()}
-    try:
-        with Processes(out) as processes:
-            processes.start(rows_by_site, cache)
-            watch(processes, plan, out, rows_by_site, console)
-    finally:
-        for name in shards:
-            shutil.rmtree(out / name / "cache", ignore_errors=True)
-    shutil.copytree(out / "server" / MODEL, out / MODEL)
+    return plan, {name: len(shard) for name, shard in shards.items()}
+
+
+def conclude(out: Path, test: Path | None, columns: Columns, started: float) -> dict[str, Any]:
+    shutil.copytree(out / "server" / MODEL, out / MODEL, dirs_exist_ok=True)
     shutil.copy(out / "server" / ROUNDS, out / ROUNDS)
-    rounds, test = read_rounds(out / ROUNDS), None
-    if corpus.test:
-        with console.status("Scoring the test file"):
-            test = evaluate(Detector.load(out / MODEL), Table(corpus.test, corpus.columns))
+    plan, rounds = ResolvedPlan.read(out / MODEL / PLAN), read_rounds(out / ROUNDS)
+    scores = evaluate(Detector.load(out / MODEL), Table(test, columns)) if test else None
+    sites = {}
+    for name in site_names(plan.federation.clients):
+        labels = Counter(row.label for row in Table(out / name / SHARD, Columns(encoding="utf-8")))
+        sites[name] = statement(out / name) | {"rows": labels.total(), "labels": {**labels}}
     summary = {
         "format_version": 1,
+        "run": plan.resolved.run,
         "rounds": len(rounds),
         "largest_update_bytes": max(line["largest_update_bytes"] for line in rounds),
-        "seconds": round(time.monotonic() - started, 1),
+        "seconds": round(time.time() - started, 1),
         "accuracy": rounds[-1]["accuracy"],
-        "test": test,
-        "sites": {name: statement(out / name) | {"rows": rows_by_site[name]} for name in names},
+        "test": scores,
+        "sites": sites,
     }
-    write_atomically(out / "summary.json", json.dumps(summary, indent=1).encode())
+    write_atomically(out / SUMMARY, json.dumps(summary, indent=1).encode())
+    write_report(Story.read(out), out / REPORT)
     return summary
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])

@@ -29,11 +29,11 @@ SHARD = "data.csv"
 class _WatchedSite(Site):
     def encoded(self, share: float) -> None:
         """For the parent's progress bar."""
-        print(self.settings.name, share, flush=True)
+        print(f"{self.settings.name} {share}\n", end="", flush=True)
 
 
 def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
-    plan = ResolvedPlan.read(out / "server" / PLAN)
+    plan = ResolvedPlan.read(out / names[0] / PLAN)
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     def client(name: str) -> None:

@@ -3,20 +3,23 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from opacus.accountants import PRVAccountant
 from opacus.accountants.analysis import rdp
 
-from upstander_common.events import Event, held_out_events, training_events
-from upstander_common.plan import PHASES, Noise, Plan
+from upstander_common.events import Event, held_out_events, one_release, training_events
+from upstander_common.plan import PHASES, Noise, Plan, Release
 
 _ORDERS = (1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, 256, 1024)
 # Beyond this the PRV accountant's grid overflows or takes minutes, and RDP is used instead.
 _PRV_MAX_EPSILON = 100
 _PRV_MAX_STEPS = 1_000_000
 _PRV_TOLERANCE = 0.004
+
+_TABLE_POINTS = 20
 
 _COUNT_SHARE = 0.02
 _COUNT_NOISE_WHEN_GIVEN = 25.0
@@ -80,6 +83,22 @@ def plan_epsilon(plan: Plan, noise: Noise, delta: float, alone: bool = False) ->
         for events in (training_events(plan, noise), held_out_events(plan, noise))
     ]
     return None if None in costs else max(cost or 0.0 for cost in costs)
+
+
+def spending(plan: Plan, noise: Noise) -> dict[Release, tuple[tuple[int, float], ...]]:
+    """ε after so many releases of each kind, taking each earlier phase as used up to its cap."""
+    if plan.privacy.mode == "off":
+        return {}
+    delta, before = plan.privacy.delta, [one_release(plan, noise, "count")]
+    scored = epsilon(held_out_events(plan, noise), delta) or 0.0
+    table: dict[Release, tuple[tuple[int, float], ...]] = {"evaluation": ((1, scored),)}
+    for phase in filter(plan.rounds, PHASES):
+        one, cap = one_release(plan, noise, phase), plan.cap(phase)
+        counts = sorted({-(-cap * point // _TABLE_POINTS) for point in range(_TABLE_POINTS + 1)})
+        events = {n: before + [replace(one, steps=n * one.steps)] * (n > 0) for n in counts}
+        table[phase] = tuple((n, epsilon(events[n], delta) or 0.0) for n in counts)
+        before = events[cap]
+    return table
 
 
 def solve_noise(plan: Plan) -> Noise:

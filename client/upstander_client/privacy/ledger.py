@@ -10,8 +10,8 @@ from pathlib import Path
 
 from upstander_client.privacy.journal import Entry, Journal
 from upstander_common.errors import Reason, Rejected
-from upstander_common.events import Event, Release, allowance, one_release
-from upstander_common.plan import ResolvedPlan
+from upstander_common.events import Event, allowance, one_release
+from upstander_common.plan import Release, ResolvedPlan
 
 _TAG_BYTES = 16
 
@@ -38,6 +38,7 @@ class Ledger:
         self.runs: dict[str, Run] = {}
         self.cohorts: dict[str, bytes] = {}
         self.sent: list[Entry] = []
+        self.ran_foreign_code = False
         self._spent: dict[str, dict[str, Counter[Event]]] = {}
         self._released: Counter[tuple[str, str]] = Counter()
         self._answers: dict[tuple[str, str], bytes] = {}
@@ -109,6 +110,11 @@ class Ledger:
     def record_sent(self, kind: str, size: int, run: str | None, number: int) -> None:
         self._append("sent", {"kind": kind, "bytes": size, "run": run, "round": number})
 
+    def note_foreign_code(self) -> None:
+        """The server has sent the code that runs here, as Flower's own runtime does."""
+        if not self.ran_foreign_code:
+            self._append("foreign code", {})
+
     def cohorts_by_unit(self) -> dict[bytes, tuple[str, ...]]:
         result: dict[bytes, tuple[str, ...]] = {}
         for name, data in self.cohorts.items():
@@ -152,3 +158,5 @@ class Ledger:
                 self._answers[body["run"], body["question"]] = entry.data
             case "sent":
                 self.sent.append(entry)
+            case "foreign code":
+                self.ran_foreign_code = True

@@ -36,6 +36,7 @@ def statement(folder: Path) -> dict[str, Any]:
         "delta": policy.delta,
         "unit": next((run.unit for run in ledger.runs.values()), policy.unit),
         "public": exact,
+        "assumes_honest_server": ledger.ran_foreign_code,
         "lifetime_epsilon": policy.epsilon,
         "epsilon_left": max(policy.epsilon - spent, 0.0),
         "runs": runs,

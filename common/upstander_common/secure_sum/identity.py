@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from google.protobuf.message import DecodeError
 
+from upstander_common.certificates import common_name, fingerprint
 from upstander_common.errors import Reason, Rejected
 from upstander_common.folders import Credentials
 from upstander_common.wire_pb2 import Advert
@@ -32,14 +33,6 @@ _INVALID = (
 def transcript(*parts: bytes) -> bytes:
     """A digest that tells every sequence of parts from every other."""
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
-
-
-def fingerprint(certificate: x509.Certificate) -> str:
-    return certificate.fingerprint(hashes.SHA256()).hex()
-
-
-def common_name(certificate: x509.Certificate) -> str:
-    return str(certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)[0].value)
 
 
 class Signer:
@@ -64,6 +57,10 @@ class Signer:
             commitment=commitment,
             signature=self.sign(transcript(b"advert", context, share_key, mask_key, commitment)),
         ).SerializeToString()
+
+    def introduction(self, context: bytes) -> bytes:
+        """An advert of no keys, which shows only that this site holds its certificate's key."""
+        return self.advert(transcript(b"introduction", context), bytes(32), bytes(32), b"")
 
 
 @dataclass(frozen=True)
@@ -101,6 +98,9 @@ class Trust:
         if self._pinned and not own and peer.fingerprint not in self._pinned:
             raise Rejected(Reason.REFUSED, f"{name!r} is not among the policy's peers.")
         return peer
+
+    def introduced(self, name: str, data: bytes, context: bytes) -> Peer:
+        return self.peer(name, data, transcript(b"introduction", context))
 
     def _certified(self, name: str, advert: Advert) -> Peer:
         certificate = x509.load_der_x509_certificate(advert.certificate)

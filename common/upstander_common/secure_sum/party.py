@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from typing import Self
 
 from Crypto.Protocol.SecretSharing import Shamir
 from cryptography.exceptions import InvalidTag
@@ -14,6 +15,7 @@ from upstander_common.secure_sum.identity import Peer, Signer, Trust, transcript
 from upstander_common.secure_sum.masks import SEED_BYTES, Words
 
 Parcel = Mapping[str, bytes]
+Memory = Mapping[str, Parcel]
 
 _STAGES = ("share", "receive", "mask", "confirm", "unmask")
 # Each key seals one message, so a fixed nonce is safe.
@@ -38,13 +40,21 @@ class Party:
     """
 
     def __init__(
-        self, signer: Signer, trust: Trust, context: bytes, threshold: int, most_sites: int
+        self,
+        signer: Signer,
+        trust: Trust,
+        context: bytes,
+        threshold: int,
+        most_sites: int,
+        secrets: bytes = b"",
     ) -> None:
         self._signer, self._trust, self._context = signer, trust, context
         self._threshold, self._most_sites = threshold, most_sites
         self._name = signer.name
-        self._self_seed, self._key_seed = os.urandom(SEED_BYTES), os.urandom(SEED_BYTES)
-        self._share_key = X25519PrivateKey.generate()
+        self._secrets = secrets or os.urandom(2 * SEED_BYTES + 32)
+        self._self_seed = self._secrets[:SEED_BYTES]
+        self._key_seed = self._secrets[SEED_BYTES : 2 * SEED_BYTES]
+        self._share_key = X25519PrivateKey.from_private_bytes(self._secrets[2 * SEED_BYTES :])
         self._mask_key = masks.mask_key(self._key_seed)
         self.advert = signer.advert(
             context,
@@ -64,11 +74,7 @@ class Party:
         self._require(adverts.get(self._name) == self.advert, "this site's own keys were changed")
         self._require(len(adverts) <= self._most_sites, "it has more sites than the plan says")
         self._require_enough(adverts)
-        self._adverts = adverts
-        self._peers = {
-            name: self._trust.peer(name, adverts[name], self._context, own=name == self._name)
-            for name in sorted(adverts)
-        }
+        self._meet(adverts)
         keys = {key for peer in self._peers.values() for key in (peer.share_key, peer.mask_key)}
         self._require(len(keys) == 2 * len(adverts), "two sites have the same key")
         splits = [
@@ -127,6 +133,36 @@ class Party:
         return {
             name: shares[:SEED_BYTES] if name in self._survivors else shares[SEED_BYTES:]
             for name, shares in self._shares.items()
+        }
+
+    def memory(self) -> Memory:
+        own = {"secrets": self._secrets, "advert": self.advert}
+        return {
+            "own": own | {"expected": (self._expected or "").encode()},
+            "adverts": dict(self._adverts),
+            "shares": self._shares,
+            "survivors": dict.fromkeys(self._survivors, b""),
+        }
+
+    @classmethod
+    def recalled(
+        cls, signer: Signer, trust: Trust, context: bytes, threshold: int, most: int, memory: Memory
+    ) -> Self:
+        """For a runtime that starts a process for each stage. The guarantee holds only if that
+        runtime keeps `memory` secret, and never hands back an older one.
+        """
+        own = memory["own"]
+        party = cls(signer, trust, context, threshold, most, own["secrets"])
+        party.advert, party._expected = own["advert"], own["expected"].decode() or None
+        party._meet(memory["adverts"])
+        party._shares, party._survivors = dict(memory["shares"]), frozenset(memory["survivors"])
+        return party
+
+    def _meet(self, adverts: Parcel) -> None:
+        self._adverts = adverts
+        self._peers = {
+            name: self._trust.peer(name, adverts[name], self._context, own=name == self._name)
+            for name in sorted(adverts)
         }
 
     def _box(self, peer: str, sender: str) -> ChaCha20Poly1305:

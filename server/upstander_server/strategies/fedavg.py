@@ -11,10 +11,11 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from upstander_common import messages
-from upstander_common.layout import Layout, Vector
+from upstander_common.layout import Layout
 from upstander_common.messages import Ask, Task
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.wire import new_message
+from upstander_server.aggregation import Total, norm_bound, total_weight
 from upstander_server.optimiser import Optimiser, step_size
 from upstander_server.roster import Roster
 from upstander_server.rounds import Round
@@ -33,13 +34,13 @@ class FedAvg(Strategy):
         self,
         plan: ResolvedPlan,
         phase: PhaseName,
-        start: Vector,
+        optimiser: Optimiser,
         roster: Roster,
         selection: Selection,
     ) -> None:
         self.plan, self.phase, self.roster, self.selection = plan, phase, roster, selection
         self.size = Layout(plan.resolved.tensors).trained(phase)
-        self.optimiser = Optimiser(start, self.size, plan.federation.momentum)
+        self.optimiser = optimiser
         self.round = Round(0, phase, [], plan.federation.max_update_bytes)
 
     def task(self) -> Task:
@@ -60,15 +61,19 @@ class FedAvg(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        total, included = np.zeros(self.size), []
+        total, included, rate = Total(self.plan, self.size), [], self.task().step_size
 
         def add(node: int, content: RecordDict) -> None:
             change = messages.read_vector(content.get("vector"), self.size)
-            total[:] += self.roster.weights[node] * change.astype(np.float64)
+            weight, length = self.roster.weights[node], float(np.linalg.norm(change))
+            if length > (bound := norm_bound(self.plan, self.phase, weight, rate, self.size)):
+                change *= bound / length
+                self.round.shortened.append(node)
+            total.add(change, weight)
             included.append(node)
 
         self.round.take(self.round.selected, replies, add)
-        self.apply(total, included)
+        self.apply(total.result(), included)
         arrays = messages.vector_record(self.optimiser.current) if self.round.applied else None
         return arrays, MetricRecord({"sites": len(included)})
 
@@ -83,7 +88,7 @@ class FedAvg(Strategy):
         quorum = math.ceil(self.plan.federation.quorum * len(self.round.selected) - 1e-9)
         self.round.applied = len(included) >= max(quorum, 1)
         if self.round.applied:
-            weight = sum(self.roster.weights[node] for node in included)
+            weight = total_weight(self.plan, [self.roster.weights[node] for node in included])
             # Without the floor, a round of only tiny shards would move the model by their noise.
             self.optimiser.step(
                 weighted_changes / max(weight, _THIN_ROUND * self._usual_weight(), 1)
@@ -91,7 +96,8 @@ class FedAvg(Strategy):
 
     def _usual_weight(self) -> float:
         weights = self.roster.weights
-        return sum(weights.values()) * min(self.plan.sites_per_round / len(weights), 1)
+        share = min(self.plan.sites_per_round / len(weights), 1)
+        return total_weight(self.plan, weights.values()) * share
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -1,0 +1,1 @@
+"""`upstander doctor`: whether a site is ready to join."""

@@ -1,0 +1,189 @@
+"""Each check says what it found and, if that is not good, how to fix it."""
+
+import os
+import shutil
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from cryptography import x509
+
+from upstander_client import dial
+from upstander_client.capacity import shortfall
+from upstander_client.data.clean import Cleaned, check_labels, clean
+from upstander_client.data.header import Columns
+from upstander_client.data.table import Table
+from upstander_client.doctor.trial import Needs, trial
+from upstander_client.model.ensemble import Ensemble, best_device
+from upstander_client.privacy.budget import Budget
+from upstander_client.privacy.consent import objection
+from upstander_client.privacy.ledger import Ledger
+from upstander_client.privacy.policy import Policy
+from upstander_common.certificates import check_credentials
+from upstander_common.errors import UpstanderError
+from upstander_common.folders import LEDGER, PLAN, POLICY, Credentials, SiteSettings
+from upstander_common.model_folder import guarantee
+from upstander_common.plan import ResolvedPlan
+
+# Certificates start a day before they are issued, so an hour is safe. It still muddles the ledger.
+_MAX_SKEW, _NOTED_SKEW = 3600, 60
+_LEAST_DISK = 100e6
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+    fix: str = ""
+
+
+def examine(folder: Path, data: Path | None, columns: Columns) -> Iterator[Finding]:
+    """With the server away, the plan is the one that the site was enrolled with."""
+    yield _certificate(folder)
+    plan = (yield from _server(folder)) or ResolvedPlan.read(folder / PLAN)
+    try:
+        policy, ledger = Policy.read(folder / POLICY), Ledger(folder / LEDGER)
+    except UpstanderError as error:
+        yield Finding("policy", "failed", str(error), "Mend that file, and run this again.")
+        return
+    if problem := objection(policy, plan):
+        fix = (
+            f"Change {folder / POLICY} if you accept that, or ask the coordinator for another plan."
+        )
+        yield Finding("policy", "failed", f"The plan is refused: {problem}.", fix)
+    else:
+        yield Finding("policy", "ok", "The data is public." if policy.public else guarantee(plan))
+    cleaned = yield from _data(data, columns, plan, policy, ledger)
+    if lack := shortfall(plan):
+        fix = "Use a larger machine. This one would get the model, but not train."
+        yield Finding("device", "failed", f"Here {lack}.", fix)
+    else:
+        yield Finding("device", "ok", f"Training runs on {best_device().type}.")
+    needs = None
+    if problem:
+        yield Finding("members", "skipped", "Nothing is loaded for a plan that is refused.")
+    else:
+        needs = yield from _members(plan, cleaned)
+    yield from _resources(folder, plan, needs)
+
+
+def _certificate(folder: Path) -> Finding:
+    try:
+        warning = check_credentials(keys := Credentials.read(folder), "this site's")
+    except UpstanderError as error:
+        problem, _, fix = str(error).rpartition(". ")
+        return Finding("certificate", "failed", f"{problem}.", fix)
+    if warning:
+        problem, _, fix = warning.rpartition(". ")
+        return Finding("certificate", "warning", f"{problem}.", fix)
+    end = x509.load_pem_x509_certificate(keys.certificate).not_valid_after_utc
+    return Finding("certificate", "ok", f"Valid until {end:%Y-%m-%d}.")
+
+
+def _server(folder: Path) -> Generator[Finding, None, ResolvedPlan | None]:
+    target, before = SiteSettings.of(folder).target, time.time()
+    try:
+        plan, clock = dial.describe(folder)
+    except UpstanderError as error:
+        fix = "Ask the coordinator."
+        if isinstance(error, dial.NoAnswerError):
+            fix = (
+                "Check that the server is running, that site.toml has its address, and that the "
+                "firewall lets this machine connect out to that port."
+            )
+        yield Finding("server", "failed", f"Not reachable: {error}", fix)
+        yield Finding("clock", "skipped", "It is compared with the server's.")
+        return None
+    taken = time.time() - before
+    yield Finding("server", "ok", f"Reached {target} in {1000 * taken:.0f} ms.")
+    skew = abs(before + taken / 2 - clock)
+    detail = f"{skew:,.0f} s from the server's."
+    if skew <= _NOTED_SKEW:
+        yield Finding("clock", "ok", detail)
+    else:
+        fix = "Turn time synchronisation on, as with timedatectl set-ntp true."
+        yield Finding("clock", "failed" if skew > _MAX_SKEW else "warning", detail, fix)
+    return plan
+
+
+def _data(
+    path: Path | None, columns: Columns, plan: ResolvedPlan, policy: Policy, ledger: Ledger
+) -> Generator[Finding, None, Cleaned | None]:
+    if path is None:
+        yield Finding("data", "skipped", "No file was given.", "Give --data FILE.")
+        return None
+    by_author = policy.unit == "author" and not policy.public
+    try:
+        table = Table(path, columns, pseudonym=ledger.pseudonym if by_author else None)
+        cleaned = clean(table, by_author)
+        check_labels(path, cleaned.labels, plan.model.labels)
+        if not cleaned.examples:
+            raise UpstanderError(f"{path}: {cleaned.summary}.")
+    except UpstanderError as error:
+        yield Finding("data", "failed", str(error), "upstander data check shows how it is read.")
+        return None
+    lacking = ", ".join(label for label in plan.model.labels if label not in cleaned.labels)
+    note = f" None is labelled {lacking}, which does no harm." if lacking else ""
+    yield Finding("data", "ok", f"{cleaned.summary}.{note}")
+    if not policy.public:
+        tags = {ledger.tag(example.unit) for example in cleaned.examples}
+        able = len(Budget(ledger, policy).admitted(plan, tags))
+        detail = f"{able:,} of {len(tags):,} {policy.unit}s can afford this run."
+        fix = "" if able == len(tags) else "Add new messages, or raise epsilon in the policy."
+        yield Finding("budget", "ok" if not fix else "warning" if able else "failed", detail, fix)
+    return cleaned
+
+
+def _members(plan: ResolvedPlan, cleaned: Cleaned | None) -> Generator[Finding, None, Needs | None]:
+    try:
+        ensemble = Ensemble(plan)
+    except UpstanderError as error:
+        fix = "Without access to the hub, carry them here with upstander download."
+        yield Finding("members", "failed", str(error), fix)
+        return None
+    yield Finding("members", "ok", f"Loaded {', '.join(m.name for m in ensemble.members)}.")
+    return trial(plan, ensemble, cleaned.examples) if cleaned else None
+
+
+def _resources(folder: Path, plan: ResolvedPlan, needs: Needs | None) -> Iterator[Finding]:
+    amount = "about" if needs else "at least"
+    cached = sum(path.stat().st_size for path in (folder / "cache").glob("*"))
+    free_memory = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+    for check, needed, free, fix in (
+        (
+            "disk",
+            max((needs.disk_bytes if needs else 0) - cached, 0) + _LEAST_DISK,
+            shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0,
+            f"Make {folder} writable and free some space, or move it to a larger disk.",
+        ),
+        (
+            "memory",
+            needs.memory_bytes if needs else psutil.Process().memory_info().rss,
+            free_memory,
+            "Close other programs, or train on fewer rows.",
+        ),
+    ):
+        detail = f"It needs {amount} {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free."
+        yield (
+            Finding(check, "ok", detail)
+            if needed <= free
+            else Finding(check, "failed", detail, fix)
+        )
+    if needs is None:
+        yield Finding("time", "skipped", "It is measured on the site's data, with the members.")
+        return
+    rounds = " and ".join(f"{s:,.1f} s for the {phase}" for phase, s in needs.round_seconds.items())
+    detail = f"About {needs.preparing_seconds:,.0f} s to prepare. A round takes about {rounds}."
+    federation = plan.federation
+    if max(needs.round_seconds.values()) > federation.deadline:
+        fix = f"The deadline is {federation.deadline:g} s. Use fewer rows, or ask for a longer one."
+        yield Finding("time", "failed", detail, fix)
+    elif needs.preparing_seconds > federation.prepare_timeout:
+        fix = "The run will start without this site. Ask for a longer federation.prepare_timeout."
+        yield Finding("time", "warning", detail, fix)
+    else:
+        yield Finding("time", "ok", detail)

@@ -1,0 +1,48 @@
+"""A trial on a few of the site's messages, scaled up to all of them. Nothing of it leaves."""
+
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from upstander_client.data.clean import Example
+from upstander_client.model.ensemble import Ensemble
+from upstander_client.training.cache import FeatureCache
+from upstander_client.training.gradients import unit_gradients
+from upstander_client.training.shard import Shard
+from upstander_common.plan import PHASES, PhaseName, ResolvedPlan
+
+_SAMPLE = 96
+# SQLite's pages are not full.
+_DISK_OVERHEAD = 1.2
+
+
+@dataclass(frozen=True)
+class Needs:
+    preparing_seconds: float
+    round_seconds: dict[PhaseName, float]
+    disk_bytes: float
+    memory_bytes: float
+
+
+def trial(plan: ResolvedPlan, ensemble: Ensemble, examples: Sequence[Example]) -> Needs:
+    sample = random.Random(0).sample(examples, min(len(examples), _SAMPLE))
+    scale, adapters = len(examples) / len(sample), plan.rounds("adapters") > 0
+    started = time.monotonic()
+    shard = Shard(sample, ensemble, FeatureCache(None), adapters)
+    preparing, rounds = (time.monotonic() - started) * scale, {}
+    for phase in filter(plan.rounds, PHASES):
+        # The first pass pays for setting kernels up, which a long round does not notice.
+        for units in (min(shard.units, 2), shard.units):
+            started = time.monotonic()
+            for _ in unit_gradients(ensemble, shard, np.arange(units), phase):
+                pass
+        passes = plan.phase(phase).sample_rate * plan.steps(phase)
+        rounds[phase] = (time.monotonic() - started) * scale * passes
+    pooled = 4 * len(shard.lengths) * sum(len(member.centre) for member in ensemble.members)
+    widths = sum(member.encoder.widths[member.cut] for member in ensemble.members)
+    disk = (pooled + adapters * 2 * widths * int(shard.lengths.sum())) * scale * _DISK_OVERHEAD
+    return Needs(preparing, rounds, disk, psutil.Process().memory_info().rss + pooled * scale)

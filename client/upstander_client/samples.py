@@ -1,0 +1,28 @@
+"""A few of a site's own messages, explained with the model that it has just received."""
+
+import json
+from dataclasses import asdict
+
+from upstander_client.data.split import position
+from upstander_client.detector import Detector
+from upstander_client.site import Site
+from upstander_common.files import write_atomically
+from upstander_common.folders import MODEL
+
+EXPLANATIONS = "explanations"
+
+
+def explain_samples(site: Site, count: int) -> None:
+    """Each label in turn, so that the samples differ. They hold text, and stay in the folder."""
+    ranks: dict[str, int] = {}
+    ranked = []
+    for example in sorted(site.data.examples, key=lambda example: position(example.identity)):
+        ranks[example.label] = ranks.get(example.label, 0) + 1
+        ranked.append((ranks[example.label], example.row.text))
+    if not (texts := [text for _, text in sorted(ranked, key=lambda pair: pair[0])[:count]]):
+        return
+    detector = Detector.load(site.folder / MODEL)
+    found = [{"text": text} | asdict(detector.explain(text)) for text in texts]
+    path = site.folder / f"{EXPLANATIONS}.json"
+    write_atomically(path, json.dumps(found, indent=1).encode(), 0o600)
+    site.log.info("Explained %s of this site's messages, in %s.", len(found), path)

@@ -1,0 +1,5 @@
+"""What each SuperNode runs."""
+
+from upstander_client.supernode import app as installed
+
+app = installed

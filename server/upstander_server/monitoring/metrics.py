@@ -1,0 +1,52 @@
+"""A run in Prometheus's text format. The counters are the run's own, and so survive a restart."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from upstander_server.monitoring.story import Story
+
+
+def exposition(story: Story) -> bytes:
+    return generate_latest(_RunCollector(story))
+
+
+@dataclass
+class _RunCollector(Collector):
+    story: Story
+
+    def collect(self) -> Iterator[Metric]:
+        story, connected = self.story, self.story.connected or {}
+        lines, planned = story.rounds, story.plan.federation.rounds
+        for name, meaning, value in (
+            ("rounds", "Rounds finished.", len(lines)),
+            ("rounds_applied", "Rounds that reached a quorum.", sum(x["applied"] for x in lines)),
+            ("round_seconds", "Time spent in rounds.", sum(x["seconds"] for x in lines)),
+            ("update_bytes", "Bytes of the updates accepted.", sum(x["bytes"] for x in lines)),
+        ):
+            yield CounterMetricFamily(f"upstander_{name}", meaning, value)
+        yield GaugeMetricFamily("upstander_rounds_planned", "Rounds in the plan.", planned)
+        yield GaugeMetricFamily("upstander_sites_connected", "Sites connected.", len(connected))
+
+        dropped = CounterMetricFamily("upstander_dropped", "Updates left out.", labels=["reason"])
+        for reason, count in sum((site.reasons for site in story.sites), Counter[str]()).items():
+            dropped.add_metric([reason], count)
+        accuracy = GaugeMetricFamily("upstander_accuracy", "The latest.", labels=["source"])
+        for source, found in story.progress.accuracy.items():
+            accuracy.add_metric([source], found.value)
+        epsilon = GaugeMetricFamily("upstander_epsilon", "At most, in this run.", labels=["site"])
+        for site in story.sites:
+            if site.role == "trains":
+                epsilon.add_metric(
+                    [site.name], float("inf") if site.epsilon is None else site.epsilon
+                )
+        expiry = GaugeMetricFamily(
+            "upstander_certificate_expiry_seconds", "Since 1970.", labels=["site"]
+        )
+        for name, end in connected.items():
+            expiry.add_metric([name], end.timestamp())
+        yield from (dropped, accuracy, epsilon, expiry)

@@ -1,0 +1,75 @@
+"""The report and the status page: one HTML file that loads nothing."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+
+from upstander_common.files import write_atomically
+from upstander_common.model_folder import guarantee, round_up
+from upstander_server.monitoring import charts
+from upstander_server.monitoring.story import Story
+
+_REFRESH = """
+setInterval(async () => {
+  try {
+    const page = new DOMParser().parseFromString(await (await fetch("/")).text(), "text/html");
+    const [old, fresh] = [document, page].map(root => root.querySelector("main"));
+    if (old.innerHTML !== fresh.innerHTML) old.replaceWith(fresh);
+  } catch {
+    document.getElementById("stage").textContent = "The server has stopped.";
+  }
+}, 2000);
+"""
+_REFRESH_HASH = base64.b64encode(hashlib.sha256(_REFRESH.encode()).digest()).decode()
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(story: Story) -> str:
+    lines, drawn = story.rounds, {}
+    rounds = max(story.plan.federation.rounds, len(lines))
+    divider = next((line["round"] - 1 for line in lines if line["phase"] == "adapters"), None)
+    if story.scored:
+        curve = [
+            (x["round"], x["accuracy"]["value"], x["accuracy"]["margin"]) for x in story.scored
+        ]
+        drawn["accuracy"] = charts.by_round(curve, rounds, "{:.0%}".format, 1, divider)
+    series = {
+        "bytes": ([line["bytes"] for line in lines], _size),
+        "answers": ([len(x["selected"]) - len(x["dropped"]) for x in lines], "{:g}".format),
+        "epsilon": ([line["epsilon"] for line in lines], "{:g}".format),
+    }
+    for name, (values, label) in series.items():
+        if values and None not in values:
+            points = [(line["round"], v, 0.0) for line, v in zip(lines, values, strict=True)]
+            drawn[name] = charts.by_round(points, rounds, label, divider=divider)
+    return _templates.get_template("page.html").render(
+        story=story,
+        plan=story.plan,
+        drawn=drawn,
+        box=charts,
+        guarantee=guarantee(story.plan),
+        size=_size,
+        epsilon=lambda value: "unbounded" if value is None else f"{round_up(value):g}",
+        refresh=_REFRESH if story.connected is not None else None,
+        refresh_hash=_REFRESH_HASH,
+    )
+
+
+def write_report(story: Story, path: Path) -> None:
+    write_atomically(path, render(story).encode())
+
+
+def _size(count: float) -> str:
+    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= unit:
+            return f"{count / unit:.3g} {name}" if count < 999.5 * unit else f"1000 {name}"
+    return f"{count:.0f} B"

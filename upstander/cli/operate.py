@@ -1,0 +1,139 @@
+"""`doctor`, `health`, `report`, `models` and `download`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from upstander.cli import options
+from upstander.cli.output import print_json, print_table, printable, stdout
+from upstander_common.errors import UpstanderError
+
+Party = Annotated[Path, typer.Argument(metavar="DIR", help="The server's folder, or a site's.")]
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+
+
+def doctor(
+    folder: Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")],
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="The site's messages.")] = None,
+    as_json: options.Json = False,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    author_column: options.AuthorColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Check that a site is ready to join. It spends nothing, and sends nothing of the data."""
+    from upstander_common.folders import SiteSettings
+
+    SiteSettings.of(folder)
+
+    from upstander_client.data.header import Columns
+    from upstander_client.doctor.checks import examine
+
+    findings = []
+    for finding in examine(
+        folder, data, Columns(text_column, label_column, author_column, encoding)
+    ):
+        findings.append(finding)
+        if not as_json:
+            line = printable(f"{finding.check:12} {finding.detail} {finding.fix}".rstrip())
+            stdout.print(Text(f"{finding.status:8}", _COLOURS[finding.status]) + Text(line))
+    failed = [finding.check for finding in findings if finding.status == "failed"]
+    if as_json:
+        print_json({"ready": not failed, "checks": list(map(asdict, findings))})
+    if failed:
+        raise UpstanderError(f"this site is not ready to join: see {', '.join(failed)}.")
+
+
+def health(folder: Party) -> None:
+    """Exit with 0 if the server is serving: on this machine, or as a site reaches it."""
+    from upstander_common.folders import SERVER, ServerSettings
+
+    if (folder / SERVER).is_file():
+        from http.client import HTTPConnection, HTTPException
+
+        address = ServerSettings.of(folder).status
+        try:
+            connection = HTTPConnection(address.host, address.port, timeout=10)
+            connection.request("GET", "/healthz")
+            if connection.getresponse().status != 200:
+                raise HTTPException("another program has the port")
+        except (OSError, HTTPException) as error:
+            raise UpstanderError(f"no answer from {address.target} ({error}).") from None
+    else:
+        from upstander_client.dial import check_health
+
+        check_health(folder)
+    stdout.print("The server is serving.")
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or the server's.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="DIR/report.html if unset.")
+    ] = None,
+) -> None:
+    """Write a run's report, as one HTML file."""
+    from upstander_common.folders import REPORT
+    from upstander_server.monitoring.page import write_report
+    from upstander_server.monitoring.story import Story
+
+    path = out or folder / REPORT
+    path = path / REPORT if path.is_dir() else path
+    write_report(Story.read(folder), path)
+    stdout.print(f"Wrote {path}.")
+
+
+def models(
+    folder: Party,
+    roll_back: Annotated[
+        bool, typer.Option("--roll-back", help="Go back to the model before the one in use.")
+    ] = False,
+    use: Annotated[int | None, typer.Option(metavar="N", help="Put model N in use.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the models that a folder has received, or change the one in use."""
+    from upstander_common import versions
+
+    if not folder.is_dir():
+        raise UpstanderError(f"{folder}: no such folder.")
+    if roll_back and use is not None:
+        raise UpstanderError("give --roll-back or --use, not both.")
+    if roll_back:
+        versions.roll_back(folder)
+    elif use is not None:
+        versions.use(folder, use)
+    used, known = versions.in_use(folder), versions.versions(folder)
+    if as_json:
+        shown = {"run", "time", "promoted"}
+        print_json(
+            [
+                {"number": v.number, "in_use": v == used} | v.record.model_dump(include=shown)
+                for v in known
+            ]
+        )
+    elif not known:
+        stdout.print(f"{folder} has received no model yet.")
+    else:
+        notes = (
+            "in use" if v == used else "" if v.record.promoted else "not promoted" for v in known
+        )
+        rows = [(str(v.number), v.record.run, v.record.time, next(notes)) for v in known]
+        print_table(("Model", "Run", "Received", ""), rows, left=4)
+
+
+def download(
+    preset: options.Preset = None,
+    plan: options.PlanFile = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Fetch a plan's members into the Hugging Face cache, to carry to a site without the hub."""
+    from upstander.draft import Draft
+    from upstander_client.model.hub import locate
+
+    model = Draft.load(preset, plan, overrides or ()).plan().model
+    for member in model.members:
+        stdout.print(printable(f"{member}: {locate(member, model.revisions.get(member))[0]}"))

@@ -1,0 +1,115 @@
+"""`server` and `client`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from upstander.cli import options
+from upstander.cli.output import logging_to_stderr
+from upstander_common.errors import UpstanderError
+
+if TYPE_CHECKING:
+    from upstander_common.plan import ResolvedPlan
+
+
+def server(
+    folder: Annotated[Path, typer.Argument(help="The server's folder from init.")],
+    new_run: Annotated[
+        bool,
+        typer.Option("--new-run", help="Train on from the last model, with any changes given."),
+    ] = False,
+    finish: Annotated[
+        bool, typer.Option("--finish", help="End an unfinished run with the model so far.")
+    ] = False,
+    json_logs: options.JsonLogs = False,
+    preset: options.Preset = None,
+    plan: options.PlanFile = None,
+    overrides: options.Overrides = None,
+) -> None:
+    """Coordinate a run, or resume it. The server never sees a message."""
+    from upstander_server.app import serve
+
+    with logging_to_stderr(json_logs):
+        changed = bool(preset or plan or overrides)
+        if changed and not new_run:
+            raise UpstanderError("a run's plan is fixed. To change it, give --new-run as well.")
+        if new_run and finish:
+            raise UpstanderError("give --new-run or --finish, not both.")
+        wanted = _changed_plan(folder, preset, plan, overrides or []) if changed else None
+        serve(folder, new_run, wanted, finish)
+
+
+def _changed_plan(
+    folder: Path, preset: str | None, file: Path | None, overrides: list[str]
+) -> "ResolvedPlan":
+    from upstander.draft import Draft
+    from upstander_common.folders import PLAN, ServerSettings
+    from upstander_common.plan import ResolvedPlan
+
+    ServerSettings.of(folder)
+    draft = Draft.load(preset, file, overrides, base=ResolvedPlan.read(folder / PLAN)).plan()
+    if find_spec("torch") is None:
+        raise UpstanderError(
+            "solving the noise for a changed plan needs the full installation, and this one has no "
+            "torch. Use the client's image, or give --new-run alone."
+        )
+
+    from upstander.provision.resolve import resolve
+
+    return resolve(draft)
+
+
+def client(
+    folder: Annotated[Path, typer.Argument(help="This site's folder, from init or enrol.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's labelled messages.")],
+    wait: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for a server that is away.")
+    ] = 600,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Join every later run too, reading the file afresh.")
+    ] = False,
+    explain: Annotated[
+        int, typer.Option(min=0, max=100, metavar="N", help="At the end, explain N own messages.")
+    ] = 0,
+    json_logs: options.JsonLogs = False,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    author_column: options.AuthorColumn = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Take part in a run as one site. No message leaves this machine."""
+    from upstander_client.data.header import Columns
+    from upstander_client.site import Site
+
+    columns = Columns(text_column, label_column, author_column, encoding)
+
+    def opened() -> Site:
+        site = Site(folder, data, columns)
+        site.log.info("%s: %s.", data, site.data.summary)
+        return site
+
+    def one_run() -> None:
+        with opened() as site:
+            options.author_column_needs_author_unit(author_column, site.policy.unit)
+
+            from upstander_client.app import SiteApp
+            from upstander_client.connection import take_part
+            from upstander_client.responder import Responder
+            from upstander_client.samples import explain_samples
+
+            take_part(SiteApp(Responder(site)), wait)
+            explain_samples(site, explain)
+
+    with logging_to_stderr(json_logs):
+        if not stay:
+            one_run()
+            return
+
+        from upstander_client.dial import wait_for_new_run
+
+        opened().close()  # A bad file should stop the client now, and not when a run begins.
+        while True:
+            wait_for_new_run(folder)
+            one_run()

@@ -1,0 +1,196 @@
+"""A site that makes its own key: its request, the coordinator's kit, renewal and revocation."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from filelock import FileLock
+
+from upstander.provision import certificates
+from upstander.provision.certificates import Authority, key_pem, load_key, new_key
+from upstander.provision.folders import ISSUED, furnish, issue_line
+from upstander_client.privacy.policy import Policy
+from upstander_common import folders
+from upstander_common.certificates import check_credentials, common_name
+from upstander_common.errors import UpstanderError
+from upstander_common.files import write_atomically
+from upstander_common.folders import Credentials, ServerSettings, SiteSettings
+from upstander_common.plan import ResolvedPlan
+from upstander_common.settings import Settings
+
+REQUEST = "request.pem"
+_NEXT_KEY = "key.next.pem"
+_MAX_REQUEST_BYTES = 10_000
+_UNREADABLE = (ValueError, TypeError, IndexError, UnsupportedAlgorithm, x509.InvalidVersion)
+
+
+class Kit(Settings):
+    """It holds nothing secret."""
+
+    format: Literal[1] = 1
+    authority: str
+    certificate: str
+    site: SiteSettings
+    plan: ResolvedPlan
+
+
+def check_code(pem: bytes) -> str:
+    """For two people to compare by another route, so that no file was swapped on its way."""
+    digest = hashlib.sha256(b"".join(pem.split())).hexdigest()
+    return "-".join(digest[start : start + 4] for start in range(0, 24, 4))
+
+
+def request(folder: Path, name: str | None) -> str:
+    """Writes the key and `request.pem`, and returns the request's check code."""
+    if (folder / folders.SITE).exists():
+        own = SiteSettings.of(folder).name
+        if name not in (None, own):
+            raise UpstanderError(f"{folder} is the site {own!r}. A renewal keeps the name.")
+        name = own
+    elif folder.exists() and {path.name for path in folder.iterdir()} - {REQUEST, _NEXT_KEY}:
+        raise UpstanderError(f"{folder} is in use, and is not a site's folder. Give a new one.")
+    name = _checked(folder.resolve().name if name is None else name)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A request that is still open keeps its key, so that the kit for it stays good.
+    if not (folder / _NEXT_KEY).exists():
+        write_atomically(folder / _NEXT_KEY, key_pem(new_key()), 0o600)
+    builder = x509.CertificateSigningRequestBuilder(certificates.subject(name))
+    signed = builder.sign(load_key((folder / _NEXT_KEY).read_bytes()), hashes.SHA256())
+    write_atomically(folder / REQUEST, pem := signed.public_bytes(serialization.Encoding.PEM))
+    return check_code(pem)
+
+
+def sign(federation: Path, file: Path, out: Path, renew: bool, life: timedelta) -> tuple[Kit, str]:
+    """Only the name and the key are taken from a request. Returns its check code with the kit."""
+    with file.open("rb") as source:
+        pem = source.read(_MAX_REQUEST_BYTES)
+    try:
+        asked = x509.load_pem_x509_csr(pem)
+        name, key = _checked(common_name(asked)), asked.public_key()
+        if not (asked.is_signature_valid and isinstance(key, ec.EllipticCurvePublicKey)):
+            raise ValueError("not signed by its own elliptic-curve key")
+        if not isinstance(key.curve, ec.SECP256R1):
+            raise ValueError("not on P-256")
+    except _UNREADABLE:
+        raise UpstanderError(f"{file} is not a {REQUEST} from upstander enrol request.") from None
+    if out.exists():
+        raise UpstanderError(f"{out} already exists. Give --out a new file.")
+    server = federation / "server"
+    with _changing(federation) as settings:
+        if name in settings.sites and not renew:
+            raise UpstanderError(
+                f"{name!r} is already enrolled. If this is that site, give --renew."
+            )
+        if renew and not _issued_to(federation, name):
+            raise UpstanderError(f"{name!r} has no certificate to renew. Leave out --renew.")
+        authority, plan = (
+            Authority.read(federation / "authority"),
+            ResolvedPlan.read(server / folders.PLAN),
+        )
+        certificate = authority.for_site(name, key, life)
+        host = certificates.host_of(Credentials.read(server).certificate)
+        kit = Kit(
+            authority=authority.certificate.decode(),
+            certificate=certificate.decode(),
+            site=SiteSettings(name=name, host=host, port=settings.port, labels=plan.model.labels),
+            plan=plan,
+        )
+        # Listed before it can be used, so that revoking the site never misses a certificate.
+        issued = (federation / ISSUED).read_bytes() + issue_line(certificate).encode()
+        write_atomically(federation / ISSUED, issued)
+        kit.write(out)
+        sites = tuple(dict.fromkeys((*settings.sites, name)))
+        settings.model_copy(update={"sites": sites}).write(server / folders.SERVER)
+    return kit, check_code(pem)
+
+
+def accept(folder: Path, file: Path) -> Kit:
+    """A renewal leaves the policy and the ledger as they are."""
+    kit, keys = (
+        Kit.read(file),
+        [p for p in (folder / _NEXT_KEY, folder / folders.KEY) if p.exists()],
+    )
+    try:
+        certificate = x509.load_pem_x509_certificate(kit.certificate.encode())
+        authority = x509.load_pem_x509_certificate(kit.authority.encode())
+        certificate.verify_directly_issued_by(authority)
+        if common_name(certificate) != kit.site.name:
+            raise ValueError("for another site")
+    except (*_UNREADABLE, InvalidSignature):
+        raise UpstanderError(f"{file} has no valid certificate. Ask for the kit again.") from None
+    ours = [p for p in keys if load_key(p.read_bytes()).public_key() == certificate.public_key()]
+    if not ours:
+        raise UpstanderError(f"{file} does not answer a request that was made in {folder}.")
+    known = folder / folders.AUTHORITY
+    if known.exists() and x509.load_pem_x509_certificate(known.read_bytes()) != authority:
+        raise UpstanderError(f"{file} is from another federation than the one that {folder} is in.")
+    credentials = Credentials(
+        kit.authority.encode(), kit.certificate.encode(), ours[0].read_bytes()
+    )
+    check_credentials(credentials, "the kit's")
+    write_atomically(known, credentials.authority)
+    write_atomically(folder / folders.CERTIFICATE, credentials.certificate)
+    ours[0].replace(folder / folders.KEY)
+    model = kit.plan.model
+    encoders = tuple(f"{member}@{model.revisions[member]}" for member in model.members)
+    furnish(folder, kit.site, kit.plan, Policy(encoders=encoders, unit=kit.plan.privacy.unit))
+    if not (folder / _NEXT_KEY).exists():
+        (folder / REQUEST).unlink(missing_ok=True)
+    return kit
+
+
+def revoke(federation: Path, name: str, keep_newest: bool) -> int:
+    """Returns how many certificates were revoked."""
+    with _changing(federation) as settings:
+        if not (issued := _issued_to(federation, name)):
+            raise UpstanderError(
+                f"no certificate was issued to {name!r}. See {federation / ISSUED}."
+            )
+        revoked = [f for f in issued[: -1 if keep_newest else None] if f not in settings.revoked]
+        sites = tuple(site for site in settings.sites if keep_newest or site != name)
+        changed = settings.model_copy(
+            update={"sites": sites, "revoked": (*settings.revoked, *revoked)}
+        )
+        changed.write(federation / "server" / folders.SERVER)
+    return len(revoked)
+
+
+def renew_server(federation: Path) -> None:
+    """The key stays, so that only one file changes under a running server."""
+    with _changing(federation):
+        old = Credentials.read(federation / "server")
+        host, key = certificates.host_of(old.certificate), load_key(old.key).public_key()
+        certificate = Authority.read(federation / "authority").for_server(host, key)
+        write_atomically(federation / "server" / folders.CERTIFICATE, certificate)
+
+
+@contextmanager
+def _changing(federation: Path) -> Iterator[ServerSettings]:
+    if not (federation / ISSUED).is_file():
+        raise UpstanderError(
+            f"{federation} is not a folder from init, with authority/ and server/."
+        )
+    with FileLock(federation / "authority" / "enrol.lock"):
+        yield ServerSettings.of(federation / "server")
+
+
+def _issued_to(federation: Path, name: str) -> list[str]:
+    lines = (line.rpartition(" ") for line in (federation / ISSUED).read_text("utf-8").splitlines())
+    return [fingerprint for holder, _, fingerprint in lines if holder == name]
+
+
+def _checked(name: str) -> str:
+    fits = name.isprintable() and 0 < len(name.encode()) <= 64
+    if not fits or name != name.strip() or name == "server":
+        raise UpstanderError(
+            f"{name[:80]!r} cannot name a site. A name is 1 to 64 bytes of printable text, with no "
+            "space at either end, and is not 'server'."
+        )
+    return name
