@@ -5,11 +5,10 @@ from dataclasses import asdict
 
 from upstander_client.data.split import position
 from upstander_client.detector import Detector
+from upstander_client.explain.page import message_page
 from upstander_client.site import Site
 from upstander_common.files import write_atomically
 from upstander_common.folders import MODEL
-
-EXPLANATIONS = "explanations"
 
 
 def explain_samples(site: Site, count: int) -> None:
@@ -22,7 +21,12 @@ def explain_samples(site: Site, count: int) -> None:
     if not (texts := [text for _, text in sorted(ranked, key=lambda pair: pair[0])[:count]]):
         return
     detector = Detector.load(site.folder / MODEL)
-    found = [{"text": text} | asdict(detector.explain(text)) for text in texts]
-    path = site.folder / f"{EXPLANATIONS}.json"
+    found = []
+    for number, text in enumerate(texts, 1):
+        explanation = detector.explain(text)
+        found.append({"text": text} | asdict(explanation))
+        page = message_page(text, explanation)
+        write_atomically(site.folder / f"explanation-{number}.html", page, 0o600)
+    path = site.folder / "explanations.json"
     write_atomically(path, json.dumps(found, indent=1).encode(), 0o600)
     site.log.info("Explained %s of this site's messages, in %s.", len(found), path)

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from upstander.provision.certificates import Authority
+from upstander.provision.certificates import Authority, key_pem, new_key
 from upstander_common.errors import Rejected
+from upstander_common.folders import Credentials
 from upstander_common.layout import SECURE_SUM_BYTES, SECURE_SUM_BYTES_PER_PEER
 from upstander_common.messages import SECURE_STAGES, Ask
 from upstander_common.secure_sum.collector import Collector
@@ -15,11 +16,18 @@ from upstander_common.secure_sum.party import Party
 from upstander_common.secure_sum.quantise import GRID_STEPS_PER_SHARE, dequantise, quantise
 from upstander_common.wire_pb2 import Advert
 
-AUTHORITY = Authority("test")
+AUTHORITY = Authority.create("test")
 TRUST = Trust(AUTHORITY.certificate)
 NAMES = list("abcdef")
-KEYS = {name: AUTHORITY.for_site(name) for name in NAMES}
 THRESHOLD = 4
+
+
+def issued(name, sign=AUTHORITY.for_site):
+    key = new_key()
+    return Credentials(AUTHORITY.certificate, sign(name, key.public_key()), key_pem(key))
+
+
+KEYS = {name: issued(name) for name in NAMES}
 
 
 def party(name, keys=None, trust=TRUST, context=b"round 1"):
@@ -121,9 +129,15 @@ def swapped_key():
 
 FORGERIES = {
     "a swapped key": ("b", swapped_key),
-    "another authority": ("b", lambda: party("b", Authority("test").for_site("b")).advert),
+    "another authority": (
+        "b",
+        lambda: party("b", issued("b", Authority.create("test").for_site)).advert,
+    ),
     "another site's certificate": ("b", lambda: party("c").advert),
-    "the server's certificate": ("server", lambda: party("", AUTHORITY.for_server("x")).advert),
+    "the server's certificate": (
+        "server",
+        lambda: party("", issued("x", AUTHORITY.for_server)).advert,
+    ),
     "another round": ("b", lambda: party("b", context=b"round 0").advert),
     "the site's own keys": ("a", lambda: party("a").advert),
     "rubbish": ("b", lambda: b"\x0a\x03abc"),
@@ -144,7 +158,7 @@ def test_pinned_fingerprints_keep_out_a_peer_that_the_authority_invents():
     first, second = (party("a", trust=Trust(AUTHORITY.certificate, pins)) for _ in range(2))
     assert len(first.share(honest | {"a": first.advert})) == 3
     with pytest.raises(Rejected, match="not among the policy's peers"):
-        second.share(honest | {"a": second.advert, "b": party("b", AUTHORITY.for_site("b")).advert})
+        second.share(honest | {"a": second.advert, "b": party("b", issued("b")).advert})
 
 
 def test_shares_do_not_open_if_two_sites_were_shown_different_peers():

@@ -93,3 +93,27 @@ def installer_settings():
     # A Dockerfile moves HOME. Compiling every module would double the time.
     home = {"XDG_CONFIG_HOME": str(Path.home() / ".config"), "PIP_NO_COMPILE": "0"}
     return home | settings
+
+
+class Images:
+    """Both images, really built, and a way to run a command in one as Docker would."""
+
+    def __init__(self, root):
+        self.folders = {role: root / role for role in ("server", "client")}
+        self._compiled = root / "compiled"
+        for folder in (*self.folders.values(), self._compiled):
+            folder.mkdir()
+        self._compiled.chmod(0o777)
+        # PyTorch's CPU build is on an index of its own, which not every machine can reach.
+        self.settings = {role: build(role, at, DEVICE="cuda") for role, at in self.folders.items()}
+
+    def start(self, name, command, mounts, environment=(), user=None, before=(), **options):
+        """`options` go to `contained` and to Popen."""
+        role = name.removeprefix("upstander-")
+        own = [(self.folders[role] / "venv", "/srv/venv", True)]
+        own += [(self._compiled, "/srv/compiled", False)]
+        confines = {key: options.pop(key) for key in ("hosts", "hidden") if key in options}
+        settings = self.settings[role]
+        words = contained(command, own + mounts, user or settings["USER"], **confines)
+        variables = settings["ENV"] | {"PYTHONPYCACHEPREFIX": "/srv/compiled"} | dict(environment)
+        return subprocess.Popen([*before, *words], env=variables, **options)

@@ -272,8 +272,9 @@ def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation):
     curve = [line["epsilon"] for line in lines]
     assert curve == sorted(set(curve))
     assert spent <= curve[-1] + 1e-9 <= spent * 1.001
-    after_three = fed.privacy()["events"][:1] + [
-        {"noise_multiplier": fed.plan.resolved.noise.heads, "sample_rate": 1, "steps": 3}
+    after_three = [
+        fed.privacy()["events"][0],
+        {"noise_multiplier": fed.plan.resolved.noise.heads, "sample_rate": 1, "steps": 3},
     ]
     assert curve[2] == pytest.approx(oracle_epsilon(after_three, 1e-5), rel=0.02)
 

@@ -1,6 +1,5 @@
 """The limits on a connection, tried by a site that speaks gRPC itself."""
 
-
 import grpc
 import pytest
 from flwr.app import Message, RecordDict

@@ -1,4 +1,4 @@
-"""Hosts in network namespaces of their own, joined by a network that a test can spoil.
+"""Hosts in network namespaces of their own, joined by a network that can be spoilt.
 
 Packets go through this process, by TUN devices, since not every kernel has netem.
 """
@@ -16,29 +16,30 @@ import sys
 import threading
 import time
 from collections import deque
+from typing import Self
 
 _TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 
 
-def available():
-    return sys.platform == "linux" and os.geteuid() == 0 and shutil.which("ip")
+def available() -> bool:
+    return sys.platform == "linux" and os.geteuid() == 0 and bool(shutil.which("ip"))
 
 
-def _ip(*arguments):
+def _ip(*arguments: str) -> None:
     subprocess.run(["ip", *arguments], check=True)
 
 
 class Network:
     """`delay` is one way, in seconds. Hosts in `cut` neither send nor receive."""
 
-    def __init__(self, delay=0.0, loss=0.0):
+    def __init__(self, delay: float = 0.0, loss: float = 0.0) -> None:
         self.delay, self.loss, self.cut, self.lost = delay, loss, set(), 0
         self.addresses, self._spaces, self._devices = {}, {}, {}
         self._running, self._dice = True, random.Random(0)
         self._router = threading.Thread(target=self._route, daemon=True)
         self._router.start()
 
-    def add(self, host):
+    def add(self, host: str) -> str:
         name = self._spaces[host] = f"up{secrets.token_hex(5)}"
         address = self.addresses[host] = f"10.77.0.{len(self.addresses) + 1}"
         _ip("netns", "add", name)
@@ -51,11 +52,11 @@ class Network:
         self._devices = self._devices | {device: host}
         return address
 
-    def inside(self, host):
+    def inside(self, host: str) -> list[str]:
         """The words that go before a command, to run it on that host."""
         return ["ip", "netns", "exec", self._spaces[host]]
 
-    def _route(self):
+    def _route(self) -> None:
         queue = deque()
         while self._running:
             devices = self._devices
@@ -75,10 +76,10 @@ class Network:
             while queue and queue[0][0] <= time.monotonic():
                 os.write(*queue.popleft()[1:])
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self._running = False
         self._router.join()
         for device in self._devices:

@@ -1,0 +1,82 @@
+"""Accuracy when one site in ten is poisoned, under each aggregator.
+
+A poisoned site claims ten times its rows, and sends its update reversed and a thousand times too
+long, which the server cuts down to the norm bound. The sites are real clients, on loopback.
+"""
+
+import argparse
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp.typing import ClientAppCallable
+from rich.console import Console
+
+from upstander.cli.federate import simulation_defaults
+from upstander.draft import Draft
+from upstander.simulation.corpus import Corpus
+from upstander.simulation.run import prepare
+from upstander.simulation.worker import SHARD, dropping_out
+from upstander_client.app import SiteApp
+from upstander_client.connection import take_part
+from upstander_client.responder import Responder
+from upstander_client.site import Site
+from upstander_common.folders import ROUNDS, site_names
+from upstander_common.messages import Ask, vector_record
+from upstander_common.plan import Plan
+from upstander_server.app import serve
+from upstander_server.rounds import read_rounds
+
+_FACTORS = {Ask.JOIN: 10, Ask.TRAIN: -1000}
+
+
+def poison(message: Message, context: Context, answer: ClientAppCallable) -> Message:
+    reply, factor = answer(message, context), _FACTORS.get(Ask(message.metadata.message_type))
+    if factor is None or reply.has_error():
+        return reply
+    values = np.frombuffer(reply.content["vector"]["v"].data, "<f4") * factor
+    return Message(RecordDict({"vector": vector_record(values)}), reply_to=message)
+
+
+def run(corpus: Corpus, draft: Plan, out: Path, poisoned: bool, cache: Path) -> dict[str, float]:
+    plan, names = prepare(corpus, draft, out, ("127.0.0.1", 7461), Console(quiet=True))
+    bad = site_names(plan.federation.clients)[::10] if poisoned else []
+
+    def client(name: str) -> None:
+        with Site(out / name, out / name / SHARD, cache=cache) as site:
+            mods = [poison] * (name in bad) + [dropping_out(plan, name)]
+            take_part(SiteApp(Responder(site), mods))
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        clients = pool.map(client, names)
+        serve(out / "server")
+        list(clients)
+    lines = read_rounds(out / "server" / ROUNDS)
+    return {
+        "validation_accuracy": lines[-1]["accuracy"]["value"],
+        "honest_updates_shortened": sum(len(set(line["shortened"]) - set(bad)) for line in lines),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with train.csv and val.csv")
+    parser.add_argument("out", type=Path, help="a new folder for the runs")
+    parser.add_argument("--cache", type=Path, help="as simulate's")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--aggregators", nargs="+", default=["mean", "trimmed_mean", "median"])
+    arguments = parser.parse_args()
+    corpus = Corpus.read([arguments.data / "train.csv"], arguments.data / "val.csv")
+    for aggregator in arguments.aggregators:
+        draft = Draft.load(overrides=[f"federation.aggregator={aggregator}", *arguments.set])
+        plan = draft.with_defaults(simulation_defaults(corpus.labels, validated=True)).plan()
+        for kind in ("honest", "poisoned"):
+            out, cache = arguments.out / f"{aggregator}-{kind}", arguments.cache
+            result = run(corpus, plan, out, kind == "poisoned", cache or arguments.out / "cache")
+            print(aggregator, kind, json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""Round time and server memory, with many connected sites that send full-size updates.
+
+The server is `upstander server`. The sites have real certificates and connections and do the real
+secure sum, but train nothing, and share one process.
+"""
+
+import argparse
+import asyncio
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import grpc
+import numpy as np
+import psutil
+from flwr.app import ConfigRecord, Message, RecordDict
+
+from upstander.draft import Draft
+from upstander.provision.folders import provision
+from upstander.provision.resolve import resolve
+from upstander_common import messages, wire
+from upstander_common.folders import ROUNDS, Credentials, SiteSettings, site_names
+from upstander_common.messages import Ask
+from upstander_common.plan import ResolvedPlan
+from upstander_common.secure_sum.identity import Signer, Trust
+from upstander_common.secure_sum.party import Parcel, Party
+from upstander_common.secure_sum.quantise import sum_context
+from upstander_server.rounds import read_rounds
+
+_VALUES = {False: 249_900, True: 242_000}  # Just under 1 MB, without and with shares.
+_UPDATE = np.random.default_rng(0).normal(0, 1e-4, max(_VALUES.values())).astype(np.float32)
+
+
+class IdleSite:
+    def __init__(self, folder: Path, plan: ResolvedPlan) -> None:
+        self._keys, self._target = Credentials.read(folder), SiteSettings.of(folder).target
+        self._plan, self._update = plan, _UPDATE[: _VALUES[plan.secure]]
+
+    async def take_part(self) -> None:
+        keys = self._keys
+        tls = grpc.ssl_channel_credentials(keys.authority, keys.key, keys.certificate)
+        options = (("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 1000))
+        async with grpc.aio.secure_channel(self._target, tls, options) as channel:
+            stream = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(wait_for_ready=True)
+            while await self._answer(stream):
+                pass
+
+    async def _answer(self, stream: grpc.aio.StreamStreamCall) -> bool:
+        if (frame := await stream.read()) is grpc.aio.EOF:
+            return False
+        request = wire.decode_request(frame)
+        content = self._content(Ask(request.metadata.message_type), request.content)
+        reply = wire.encode_reply(Message(content, reply_to=request))
+        del frame, request, content
+        if len(reply) > wire.LARGE_REPLY_BYTES:
+            await stream.write(wire.LARGE_FOLLOWS)
+        await stream.write(reply)
+        return True
+
+    def _content(self, ask: Ask, request: RecordDict) -> RecordDict:
+        if ask in messages.SECURE_STAGES:
+            return RecordDict({"parcel": ConfigRecord(dict(self._parcel(ask, request)))})
+        values = {Ask.JOIN: [200] * 5, Ask.TRAIN: self._update}.get(ask, [0])
+        return RecordDict({"vector": messages.vector_record(values)})
+
+    def _parcel(self, ask: Ask, request: RecordDict) -> Parcel:
+        plan, parcel, signer = self._plan, messages.read_parcel(request), Signer(self._keys)
+        if ask is Ask.ADVERTISE:
+            terms = sum_context(plan, messages.read_task(request)), plan.threshold
+            self._party = Party(signer, Trust(self._keys.authority), *terms, plan.sites_per_round)
+            return {signer.name: self._party.advert}
+        if ask is Ask.MASK:
+            self._party.receive(parcel)
+            return {signer.name: self._party.mask(np.ones(len(self._update), np.uint32))}
+        if ask is Ask.CONFIRM:
+            return {signer.name: self._party.confirm(parcel.keys())}
+        return self._party.share(parcel) if ask is Ask.SHARE else self._party.unmask(parcel)
+
+
+def full_size_plan(sites: int, rounds: int, secure: bool) -> ResolvedPlan:
+    settings = [f"federation.{k}" for k in (f"clients={sites}", f"rounds={rounds}")]
+    settings += ["federation.participation=1", f"federation.secure_sum={json.dumps(secure)}"]
+    settings += ["training.adapters.share_of_rounds=0", "evaluation.holdout=0"]
+    plan = resolve(Draft.load(overrides=[*settings, "federation.deadline=3600"]).plan())
+    tensors = {"tensors": {"idle.head": (_VALUES[secure],), "idle.centre": (1,)}}
+    return plan.model_copy(update={"resolved": plan.resolved.model_copy(update=tensors)})
+
+
+async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, float]:
+    provision(out, plan, "127.0.0.1", port, public_site=False)
+    names, command = site_names(plan.federation.clients), [sys.executable, "-m", "upstander"]
+    sites = [IdleSite(out / name, plan) for name in names]
+    peak, cpu = 0, {}
+    with psutil.Popen([*command, "server", out / "server"], stderr=subprocess.DEVNULL) as server:
+        done = asyncio.gather(*(site.take_part() for site in sites))
+
+        def watch() -> None:
+            nonlocal peak
+            rounds = out / "server" / ROUNDS
+            while not done.done() and server.status() != psutil.STATUS_ZOMBIE:
+                peak = max(peak, server.memory_info().rss)
+                cpu.setdefault(len(read_rounds(rounds)), sum(server.cpu_times()[:2]))
+                time.sleep(0.02)
+
+        await asyncio.gather(done, asyncio.to_thread(watch))
+    lines = read_rounds(out / "server" / ROUNDS)
+    if server.returncode or any(
+        len(line["selected"]) < len(names) or line["dropped"] for line in lines
+    ):
+        raise RuntimeError("not every site took part in every round")
+    seconds, later = statistics.median(line["seconds"] for line in lines[1:]), len(lines) - 1
+    return {
+        "sites": len(names),
+        "update_bytes": lines[-1]["largest_update_bytes"],
+        "round_seconds": seconds,
+        "milliseconds_a_site": round(1000 * seconds / len(names), 1),
+        "server_cpu_seconds_a_round": round(
+            (cpu[len(lines)] - cpu[min(cpu.keys() - {0})]) / later, 2
+        ),
+        "server_megabytes": round(peak / 1e6),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plain", type=int, nargs="*", default=[20, 200, 1000], metavar="SITES")
+    parser.add_argument("--secure", type=int, nargs="*", default=[10, 30, 100], metavar="SITES")
+    parser.add_argument("--port", type=int, default=7451)
+    arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    for kind, rounds in (("plain", 5), ("secure", 2)):
+        first = None
+        for sites in getattr(arguments, kind):
+            with tempfile.TemporaryDirectory() as scratch:
+                plan = full_size_plan(sites, rounds, kind == "secure")
+                result = asyncio.run(measure(Path(scratch, "run"), plan, arguments.port))
+            first = first or result["milliseconds_a_site"]
+            result["time_a_site_over_first"] = round(result["milliseconds_a_site"] / first, 2)
+            print(kind, json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()
