@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 from upstander_client.data.clean import check_labels, clean
 from upstander_client.data.header import Columns
 from upstander_client.data.table import Table
+from upstander_client.moderation.overrides import corrected
+from upstander_client.moderation.store import Correction, Store
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.errors import UpstanderError
@@ -43,11 +45,27 @@ class Site:
             self._check_unit()
             by_author = self.policy.unit == "author" and not self.policy.public
             table = Table(data, columns, pseudonym=self.ledger.pseudonym if by_author else None)
-            self.data = clean(table, by_author)
+            self.data = clean(corrected(table, self._corrections(by_author), by_author), by_author)
             check_labels(data, self.data.labels, self.settings.labels)
         except BaseException:
             self.close()
             raise
+
+    def _corrections(self, by_author: bool) -> list[Correction]:
+        stored = list(Store(self.folder))
+        usable = [
+            c for c in stored if c.label in self.settings.labels and (c.author or not by_author)
+        ]
+        if self.policy.public:
+            # What a public site reports is exact, and nobody declared a moderator's queue public.
+            usable, reason = [], "this site is public, and they may not be"
+        else:
+            reason = "they lack an author, or have a label that this site lacks"
+        if usable:
+            self.log.info("Corrections from moderators: %s.", f"{len(usable):,}")
+        if unused := len(stored) - len(usable):
+            self.log.warning("%s corrections are not used: %s.", f"{unused:,}", reason)
+        return usable
 
     def _check_unit(self) -> None:
         for run in self.ledger.runs.values():

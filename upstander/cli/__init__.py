@@ -9,7 +9,7 @@ from typing import Annotated
 import click
 import typer
 
-from upstander.cli import data, demo, detect, federate, privacy
+from upstander.cli import data, demo, detect, federate, moderate, privacy
 from upstander.cli.output import printable
 from upstander_common.errors import UpstanderError
 
@@ -34,6 +34,8 @@ def _upstander(
 app.command(rich_help_panel="Try it")(demo.demo)
 federate.register(app)
 detect.register(app)
+app.command(rich_help_panel="Use a model")(moderate.serve)
+app.add_typer(moderate.feedback, name="feedback", rich_help_panel="Use a model")
 app.command(rich_help_panel="Run a federation")(privacy.privacy)
 app.add_typer(data.app, name="data", rich_help_panel="Prepare data")
 

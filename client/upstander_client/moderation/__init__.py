@@ -1,0 +1,1 @@
+"""The HTTP service, the review page, and the corrections that moderators make."""

@@ -1,0 +1,131 @@
+"""What every request passes first: who may ask, how often, and how much."""
+
+import hmac
+import ipaddress
+import re
+import time
+from collections import Counter
+
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from upstander_client.moderation import limits
+from upstander_client.moderation.metrics import Metrics
+from upstander_client.moderation.refusal import Refusal, log_failure
+
+UPLOAD = "/review/file"
+
+_OPEN = re.compile(r"/|/docs|/openapi\.json|/health|/\$discovery/rest|/page/[\w.]+")
+_HOST = re.compile(r"\[?(.*?)\]?(?::\d+)?")
+_PROTECTIONS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Guard:
+    """Refuses before the body is read, and keeps a failure's words out of the log."""
+
+    def __init__(self, app: ASGIApp, token: str | None, rate: int, metrics: Metrics) -> None:
+        self._app, self._token, self._rate, self._metrics = app, token, rate, metrics
+        self._second = 0
+        self._requests: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 0
+
+        async def protected(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update(_PROTECTIONS)
+            await send(message)
+
+        try:
+            self._admit(scope)
+            # Perspective reads a body as JSON whatever its type, and its callers rely on that.
+            MutableHeaders(scope=scope)["Content-Type"] = "application/json"
+            await self._app(scope, _bounded(scope, receive), protected)
+        except Refusal as refusal:
+            await refusal.response(scope["path"])(scope, receive, protected)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            log_failure(error)
+            if not status:
+                failure = Refusal(500, "the service failed. Its log says where.")
+                await failure.response(scope["path"])(scope, receive, protected)
+        # The route's pattern, since a caller can write anything in a path.
+        route = getattr(scope.get("route"), "path", "other")
+        self._metrics.requests.labels(route, status).inc()
+        self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
+
+    def _admit(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        if self._token is None:
+            _check_local(headers)
+        if scope["path"] != "/health":
+            self._count(scope["client"][0])
+        if self._token is not None and not _OPEN.fullmatch(scope["path"]):
+            _check_token(headers, QueryParams(scope["query_string"]), self._token)
+
+    def _count(self, address: str) -> None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._requests = second, Counter()
+        self._requests[address] += 1
+        if self._requests[address] > self._rate:
+            raise Refusal(429, f"one address may make {self._rate:,} requests a second.")
+
+
+def _check_local(headers: Headers) -> None:
+    """Any web page can send to loopback, or point its own name there. A token is never sent so."""
+    host = headers.get("Host", "")
+    name = _HOST.fullmatch(host)
+    if not (name and is_loopback(name[1])):
+        raise Refusal(
+            403, "without a token, this service answers only as localhost. Set UPSTANDER_TOKEN."
+        )
+    if headers.get("Origin", f"http://{host}") not in (f"http://{host}", f"https://{host}"):
+        raise Refusal(403, "other web pages may not call this service.")
+
+
+def _check_token(headers: Headers, query: QueryParams, token: str) -> None:
+    scheme, _, bearer = headers.get("Authorization", "").partition(" ")
+    offers = [bearer.strip()] if scheme.lower() == "bearer" else []
+    offers += [headers.get("X-Goog-Api-Key", ""), query.get("key", "")]
+    if not any(hmac.compare_digest(offer.encode(), token.encode()) for offer in offers):
+        raise Refusal(401, 'the token is missing or wrong. Send "Authorization: Bearer TOKEN".')
+
+
+def _bounded(scope: Scope, receive: Receive) -> Receive:
+    limit = limits.UPLOAD_BYTES if scope["path"] == UPLOAD else limits.BODY_BYTES
+    received = 0
+
+    def check(size: int) -> None:
+        if size > limit:
+            raise Refusal(413, f"a request may have {limit:,} bytes.", kind="COMMENT_TOO_LONG")
+
+    async def counted() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    check(int(Headers(scope=scope).get("Content-Length", 0)))
+    return counted

@@ -1,0 +1,32 @@
+"""A site's rows with its corrections applied."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from upstander_client.data.clean import MAX_CHARACTERS
+from upstander_client.data.table import Row
+from upstander_client.moderation.store import Correction, message_key
+
+
+def corrected(
+    rows: Iterable[Row], newest_first: Iterable[Correction], by_author: bool
+) -> Iterator[Row]:
+    """Relabel each copy of a corrected message, and add those that the file lacks.
+
+    Guarantee: a correction changes only the rows of its own privacy unit.
+    """
+    latest: dict[tuple[str, bytes], Correction] = {}
+    for correction in newest_first:
+        # The stored key is not used: the normaliser may have changed since it was made.
+        unit = (correction.author if by_author else "", message_key(correction.text))
+        latest.setdefault(unit, correction)
+    unseen = dict(latest)
+    for row in rows:
+        if latest and len(row.text) <= MAX_CHARACTERS:
+            unit = (row.author, message_key(row.text))
+            unseen.pop(unit, None)
+            if unit in latest and row.label not in latest[unit].labels:
+                row = replace(row, label=latest[unit].label)
+        yield row
+    for (author, _), correction in unseen.items():
+        yield Row(0, correction.text, correction.label, author)

@@ -1,0 +1,19 @@
+"""Strings as they arrive in JSON."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from upstander_client.data.clean import MAX_CHARACTERS
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def encodable(value: object) -> object:
+    """A caller that cuts an emoji in half sends a lone surrogate. The normaliser reads a space."""
+    return _SURROGATE.sub(" ", value) if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(encodable)]
+Message = Annotated[str, Field(max_length=MAX_CHARACTERS), BeforeValidator(encodable)]

@@ -1,0 +1,110 @@
+import csv
+import io
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from upstander import UpstanderError
+from upstander_client.moderation.feedback import Feedback
+from upstander_client.moderation.spreadsheet import csv_lines
+from upstander_client.moderation.store import Store
+
+
+def shard(federation, rows, name="site-01"):
+    with federation.open(name, rows) as site:
+        return site.data, site.ledger
+
+
+def test_corrections_override_older_and_conflicting_labels_and_add_new_messages(site):
+    federation = site()
+    rows = [("old", "none"), ("torn", "none"), ("Torn", "rude"), ("bare", ""), ("same", "rude")]
+    rows += [("still torn", "none"), ("still torn", "rude"), ("vague", "rude"), ("missed", "none")]
+    feedback = Feedback(federation.out / "site-01")
+    for text, label in (("old", "rude"), (" OLD", "gender"), ("torn", "rude"), ("bare", "none")):
+        feedback.add(text, [label])
+    for text in ("vague", "missed"):
+        feedback.add(text, ["gender", "rude"])
+    feedback.add("new", ["rude"], author="Ann")
+    feedback.add("same", ["another model's label"])
+    feedback.store.delete(feedback.add("deleted", ["rude"]).id)
+    data, _ = shard(federation, rows)
+    assert sorted((e.unit, e.label) for e in data.examples) == [
+        ("bare", "none"),
+        ("missed", "gender"),
+        ("new", "rude"),
+        ("old", "gender"),
+        ("same", "rude"),
+        ("torn", "rude"),
+        ("vague", "rude"),
+    ]
+    assert [example.text for example in data.conflicting] == ["still torn"]
+    assert {correction.author for correction in feedback.store} == {""}
+
+
+def test_where_the_unit_is_the_author_a_correction_stays_in_its_authors_unit(site):
+    federation = site("privacy.unit=author")
+    feedback = Feedback(federation.out / "site-01")
+    with pytest.raises(UpstanderError, match="must name the author"):
+        feedback.add("shared", ["rude"], " @")
+    feedback.add("shared", ["rude"], " @ANNELIESE")
+    feedback.add("new", ["rude"], "anneliese")
+    feedback.store.put("from before the policy changed", ["rude"])
+    data, ledger = shard(federation, [("shared", "none", "Anneliese"), ("shared", "none", "Bob")])
+    anneliese, bob = ledger.pseudonym("anneliese"), ledger.pseudonym("bob")
+    assert {(e.unit, e.text, e.label) for e in data.examples} == {
+        (anneliese, "shared", "rude"),
+        (anneliese, "new", "rude"),
+        (bob, "shared", "none"),
+    }
+    assert b"anneliese" not in feedback.store.path.read_bytes().lower()
+
+
+def test_a_public_site_never_takes_corrections_into_what_it_reports_exactly(site):
+    federation = site(public_site=True)
+    feedback = Feedback(federation.out / "public-site")
+    for text in ("known", "private"):
+        feedback.add(text, ["rude"])
+    data, _ = shard(federation, [("known", "none")], "public-site")
+    assert [(e.text, e.label) for e in data.examples] == [("known", "none")]
+    assert not feedback.trains
+
+
+def test_corrections_go_beside_the_model_and_never_into_it(site, tmp_path, monkeypatch):
+    folder = site().out / "site-01"
+    (elsewhere := tmp_path / "elsewhere" / "model").mkdir(parents=True)
+    (folder / "model").symlink_to(elsewhere)
+    assert Feedback.of_model(folder / "model").store.path == folder / "feedback.sqlite"
+    assert Feedback.of_model(elsewhere, folder).trains
+    monkeypatch.chdir(elsewhere)
+    beside = Feedback.of_model(type(folder)("."))
+    assert (beside.store.path.parent, beside.trains) == (elsewhere.parent, False)
+    with pytest.raises(UpstanderError, match="inside the model's folder"):
+        Feedback.of_model(folder / "model", elsewhere / "notes")
+
+
+def test_the_store_is_private_versioned_and_forgets_what_is_deleted(tmp_path):
+    store = Store(tmp_path / "new")
+    assert (list(store), store.count(), store.path.parent.exists()) == ([], 0, False)
+    store.put("kept", ["none"])
+    store.put("a replaced Secret", ["none"])
+    store.delete(store.put("a replaced secret", ["rude"]).id)
+    assert b"secret" not in store.path.read_bytes().lower()
+    assert [path.stat().st_mode & 0o777 for path in store.path.parent.iterdir()] == [0o600]
+    with closing(sqlite3.connect(store.path)) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(UpstanderError, match="has format 2"):
+        store.put("more", ["none"])
+
+
+def test_no_exported_cell_is_a_formula_and_none_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr("upstander_client.moderation.store._PAGE", 3)
+    formulas = ["=1+1", "+2", "-3", "@SUM(A1)", "\t=4", "\r=5", "  =6", "＝7", '=8,"9"\n=10']
+    plain = ['say "hi", then\nleave', "a;=1", "😀"]
+    store = Store(tmp_path)
+    for text in reversed(formulas + plain):
+        store.put(text, ["=label"])
+    exported = b"".join(csv_lines(store)).decode("utf-8-sig")
+    rows = list(csv.DictReader(io.StringIO(exported, newline="")))
+    assert [row["text"] for row in rows] == [f"'{text}" for text in formulas] + plain
+    assert {row["label"] for row in rows} == {"'=label"}

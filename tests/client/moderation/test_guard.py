@@ -1,0 +1,82 @@
+import socket
+
+from upstander_client.moderation import limits
+from upstander_client.moderation.feedback import Feedback
+
+TOKEN = "a-token-made-for-this-test"
+BODY = {"text": "thanks friend", "label": "none"}
+
+
+def test_other_web_pages_cannot_use_the_loopback_service(http):
+    port = http.base_url.port
+    for headers in (
+        {"Origin": "https://elsewhere.example"},
+        {"Origin": "null"},
+        {"Origin": f"http://127.0.0.1:{port + 1}"},
+        {"Host": f"rebound.example:{port}"},
+        {"Host": "127.0.0.1.example", "Origin": "http://127.0.0.1.example"},
+        {"Host": "localhost.example"},
+    ):
+        assert http.post("/v1/feedback", json=BODY, headers=headers).status_code == 403
+        assert http.get("/v1/feedback", headers=headers).status_code == 403
+    assert http.get("/v1/feedback").json()["total"] == 0
+    for host in (f"localhost:{port}", f"[::1]:{port}", "[::1]", "127.0.0.1"):
+        answer = http.post(
+            "/v1/feedback", json=BODY, headers={"Host": host, "Origin": f"http://{host}"}
+        )
+        assert answer.status_code == 200
+        assert "Access-Control-Allow-Origin" not in answer.headers
+    assert "frame-ancestors 'none'" in http.get("/").headers["Content-Security-Policy"]
+
+
+def test_with_a_token_only_what_holds_no_data_is_open(start):
+    http = start(token=TOKEN)
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path]]
+    routes += [("get", "/review/setup"), ("post", "/review/file"), ("post", "/review/message")]
+    for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": b"Bearer \xe9"}):
+        statuses = {r: http.request(*r, headers=headers).status_code for r in routes}
+        assert {p for (_, p), s in statuses.items() if s != 401} == {"/health", "/$discovery/rest"}
+    for way in (
+        {"headers": {"Authorization": f"bearer {TOKEN}", "Host": "moderation.example"}},
+        {"headers": {"X-Goog-Api-Key": TOKEN}},
+        {"params": {"key": TOKEN}},
+    ):
+        assert http.get("/v1/feedback", **way).status_code == 200
+    assert http.get("/page/style.css").status_code == 200
+    assert http.get("/page/docs.html").status_code == 404
+
+
+def test_too_many_requests_are_refused_and_health_still_answers(start):
+    http = start(rate=2)
+    answers = [http.get("/review/setup") for _ in range(20)]
+    assert [answer.status_code for answer in answers[:2]] == [200, 200]
+    refused = next(answer for answer in answers if answer.status_code == 429)
+    assert refused.headers["Retry-After"] == "1"
+    assert "2 requests a second" in refused.json()["error"]["message"]
+    assert http.get("/health").json()["status"] == "ok"
+
+
+def test_a_large_body_is_refused_unread_or_as_soon_as_it_is_too_large(http):
+    for path, limit in (("/v1/predict", limits.BODY_BYTES), ("/review/file", limits.UPLOAD_BYTES)):
+        with socket.create_connection(("127.0.0.1", http.base_url.port), 30) as caller:
+            head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {limit + 1}\r\n\r\n"
+            caller.sendall(head.encode())
+            assert caller.recv(12) == b"HTTP/1.1 413"
+    answer = http.post("/v1/predict", content=(b" " * 100_000 for _ in range(41)))
+    assert (answer.status_code, "4,000,000 bytes" in answer.text) == (413, True)
+
+
+def test_a_failure_is_logged_without_its_words(http, monkeypatch):
+    logged = []
+
+    def fail(self, text, *_):
+        raise KeyError(text)
+
+    monkeypatch.setattr(Feedback, "add", fail)
+    monkeypatch.setattr("logging.Logger.handle", lambda _, record: logged.append(record))
+    answer = http.post("/v1/feedback", json=BODY)
+    log = "\n".join(record.getMessage() for record in logged)
+    assert (answer.status_code, "KeyError" in log) == (500, True)
+    assert BODY["text"] not in log + answer.text
+    assert not any(record.exc_info for record in logged)
