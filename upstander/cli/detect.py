@@ -137,16 +137,19 @@ def show_verdict(text: str, verdict: "Verdict") -> None:
 
 
 def show_explanation(text: str, explanation: "Explanation") -> None:
-    from upstander_client.explain.page import quality
+    from upstander_client.explain.page import explained_part, quality
 
-    words = list({word.word: word for word in explanation.words}.values())[:_WORDS_SHOWN]
+    words = list({w.word.casefold(): w for w in explanation.words}.values())[:_WORDS_SHOWN]
     largest = max((abs(word.weight) for word in words), default=0) or 1
     marked = Text(printable(text))
     for word in explanation.words:
         if abs(word.weight) >= largest / 5:
             colour = "red" if word.weight > 0 else "blue"
             marked.stylize(f"bold underline {colour}", word.start, word.end)
-    stdout.print(marked)
+    start, end = explained_part(text, explanation)
+    if end - start < len(text):
+        stdout.print("The message is long, and this passage gave the verdict:")
+    stdout.print(marked[start:end])
     stdout.print(printable(f"Verdict: {explanation.label}. {quality(explanation)}"))
     rows = [
         (
@@ -156,7 +159,8 @@ def show_explanation(text: str, explanation: "Explanation") -> None:
         )
         for w in words
     ]
-    print_table(("Word", "For (+) or against (-)", "Weight"), rows, left=2)
+    if rows:
+        print_table(("Word", "For (+) or against (-)", "Weight"), rows, left=2)
 
 
 def _show_drivers(table: dict[str, "Drivers"]) -> None:

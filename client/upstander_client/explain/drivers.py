@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from upstander_client.data.normalise import normalise
+from upstander_client.explain.words import term
 
 if TYPE_CHECKING:
     from upstander_client.detector import Explanation
@@ -38,13 +38,13 @@ def drivers(explanations: Iterable["Explanation"], labels: Iterable[str]) -> dic
     for explanation in explanations:
         label = explanation.label
         messages[label] += 1
-        terms = {normalise(w.word).text.casefold(): w.weight for w in explanation.words}
-        counts[label].update(terms.keys())
-        for term, weight in terms.items():
-            sums[label][term] += weight
+        weights = {term(word.word): word.weight for word in explanation.words}
+        counts[label].update(weights.keys())
+        for name, weight in weights.items():
+            sums[label][name] += weight
     table = {}
     for label, count in messages.items():
-        found = [Driver(term, n, sums[label][term] / n) for term, n in counts[label].items()]
+        found = [Driver(name, n, sums[label][name] / n) for name, n in counts[label].items()]
         found.sort(key=lambda driver: -driver.weight * driver.messages**0.5)
         table[label] = Drivers(count, [driver for driver in found[:WORDS] if driver.weight > 0])
     return table

@@ -6,16 +6,24 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
+from upstander_client.data.normalise import normalise
 from upstander_client.explain.drivers import Drivers
-from upstander_client.explain.words import Word
+from upstander_client.explain.words import Span, Word, term
 
 if TYPE_CHECKING:
     from upstander_client.detector import Explanation
 
+_POOR_FIT = 0.7
+
 
 def message_page(text: str, explanation: "Explanation") -> bytes:
     largest = max((abs(word.weight) for word in explanation.words), default=0) or 1
-    return _render(explanation=explanation, pieces=_pieces(text, explanation), largest=largest)
+    return _render(
+        explanation=explanation,
+        pieces=_pieces(text, explanation),
+        largest=largest,
+        partial=explained_part(text, explanation) != (0, len(text)),
+    )
 
 
 def drivers_page(table: Mapping[str, Drivers]) -> bytes:
@@ -24,10 +32,24 @@ def drivers_page(table: Mapping[str, Drivers]) -> bytes:
 
 
 def quality(explanation: "Explanation") -> str:
-    """One sentence on how far the weights can be trusted."""
+    """How far the weights can be trusted."""
+    terms = {term(word.word) for word in explanation.words}
+    if not terms:
+        return "The message has no words to weigh."
     if (error := explanation.completeness_error) is not None:
-        return f"Integrated Gradients: completeness error {error:.3f}, R² = {explanation.r2:.2f}."
-    return f"LIME's fit: R² = {explanation.r2:.2f}."
+        return f"Integrated Gradients: completeness error {error:.3f}."
+    if len(terms) == 1:
+        return "One word is too few to measure LIME's fit."
+    warning = " The words act together, so the weights are a rough guide."
+    return f"LIME's fit: R² = {explanation.r2:.2f}." + warning * (explanation.r2 < _POOR_FIT)
+
+
+def explained_part(text: str, explanation: "Explanation") -> Span:
+    """All of the text, unless it is so long that one passage gave the verdict."""
+    start = min((word.start for word in explanation.words), default=0)
+    end = max((word.end for word in explanation.words), default=len(text))
+    rest = normalise(f"{text[:start]} {text[end:]}").text
+    return (start, end) if any(map(str.isalnum, rest)) else (0, len(text))
 
 
 def _pieces(text: str, explanation: "Explanation") -> Iterator[tuple[str, Word | None]]:

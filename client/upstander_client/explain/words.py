@@ -1,18 +1,21 @@
 """The words of a message, tied to the text as given, and the message with some of them removed."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upstander_client.data.normalise import Normalised
+from upstander_client.data.normalise import Normalised, normalise
 
 Span = tuple[int, int]
 Score = Callable[[Sequence[str]], NDArray[np.float64]]
 
-_WORD = re.compile(r"@?\w+(?:['’]\w+)*")
+# To `re`, the vowel signs of scripts such as Devanagari are not part of a word.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0x2000)) if unicodedata.category(c)[0] == "M")
+_WORD = re.compile(rf"@?\w(?:[\w{_MARKS}]|(?:['’]|\*+)\w)*")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class Word:
     start: int
     end: int
     weight: float
+
+
+def term(word: str) -> str:
+    """What all spellings of a word in the text as given have in common."""
+    return normalise(word).text.casefold()
 
 
 class Passage:

@@ -7,7 +7,7 @@ from upstander_client.data.normalise import normalise
 from upstander_client.detector import Explanation
 from upstander_client.explain.drivers import drivers
 from upstander_client.explain.lime import fit, lime, perturbations
-from upstander_client.explain.page import drivers_page, message_page
+from upstander_client.explain.page import drivers_page, explained_part, message_page, quality
 from upstander_client.explain.words import Passage, Word
 
 
@@ -116,3 +116,25 @@ def test_pages_show_the_text_as_given_and_fetch_nothing(detector, page, tmp_path
     page.reload()
     assert page.locator("bdi").all_text_contents() == ["<i>", "<img src=x>"]
     assert set(requests) == {path.as_uri()}
+
+
+def test_a_word_keeps_its_vowel_signs_apostrophes_and_asterisks():
+    words = passage("हिन्दी don't f**k *so* @bob 😂").words(np.zeros(6))
+    assert [word.word for word in words] == ["हिन्दी", "don't", "f**k", "so", "@bob", "😂"]
+
+
+def test_only_a_long_message_is_said_to_be_explained_in_part(detector):
+    short, long = '"you idiot!" &amp;', "thanks friend today " * 40 + "you stupid idiot loser"
+    assert explained_part(short, detector.explain(short)) == (0, len(short))
+    found = detector.explain(long)
+    start, end = explained_part(long, found)
+    assert (len(long[start:end].split()), end) == (24, len(long))
+    assert b"that passage" in message_page(long, found)
+
+
+def test_a_poor_fit_or_one_that_cannot_be_measured_is_put_in_words():
+    words = [Word("a", 0, 1, 1.0), Word("b", 2, 3, 1.0)]
+    assert quality(Explanation("rude", 0.95, words)) == "LIME's fit: R² = 0.95."
+    assert "rough guide" in quality(Explanation("rude", 0.4, words))
+    assert "too few" in quality(Explanation("rude", 0.0, words[:1]))
+    assert "no words" in quality(Explanation("rude", 0.0, []))
