@@ -22,10 +22,10 @@ from upstander_client.confidence.calibration import (
 from upstander_client.data.clean import MAX_CHARACTERS
 from upstander_client.data.language import in_language
 from upstander_client.data.normalise import Normalised, normalise
-from upstander_client.explain.lime import lime, r2_of
 from upstander_client.explain.words import Passage, Word
 from upstander_client.export.manifest import is_export
 from upstander_common.errors import UpstanderError
+from upstander_common.model_folder import load_model
 
 if TYPE_CHECKING:
     from upstander_client.export.runtime import Exported
@@ -93,6 +93,9 @@ class Detector:
 
     def explain(self, text: str, method: str = "lime") -> Explanation:
         """Word weights by "lime" or "ig". For a long message, over the window of the verdict."""
+        # LIME brings scikit-learn, which verdicts do not need.
+        from upstander_client.explain.lime import lime, r2_of
+
         if method not in METHODS:
             raise UpstanderError(f"the method must be {' or '.join(METHODS)}, not {method!r:.40}.")
         normalised = _normalised(text)
@@ -141,8 +144,14 @@ def open_model(folder: Path) -> Model:
         from upstander_client.export.runtime import Exported
 
         return Exported(folder)
-    from upstander_client.trained import Trained
-
+    load_model(folder)  # A wrong folder is refused before the seconds that torch takes to import.
+    try:
+        from upstander_client.trained import Trained
+    except ModuleNotFoundError as error:
+        raise UpstanderError(
+            f"{folder} needs {error.name}, which is not installed. Install all of Upstander's "
+            "dependencies, or use an export of the model."
+        ) from None
     return Trained(folder)
 
 

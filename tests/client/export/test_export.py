@@ -22,7 +22,7 @@ import dataclasses, json, sys
 class Absent:
     def find_spec(self, name, *_):
         if name.partition(".")[0] in ("torch", "transformers", "opacus", "captum", "onnx"):
-            raise ModuleNotFoundError(name)
+            raise ModuleNotFoundError(name, name=name)
 
 def no_network(event, _):
     assert event not in ("socket.connect", "socket.getaddrinfo")
@@ -31,12 +31,17 @@ sys.meta_path.insert(0, Absent())
 sys.addaudithook(no_network)
 import os
 os.environ.pop("ORT_DISABLE_TELEMETRY", None)
-from upstander import Detector
+from upstander import Detector, UpstanderError
 from upstander.cli import measure, detect
 from upstander import calibrating, scoring
 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 detector, texts = Detector.load(sys.argv[1]), json.load(sys.stdin)
 results = [*detector.predict(texts), detector.explain(texts[0])]
+try:
+    Detector.load(sys.argv[2])
+    sys.exit("The original loaded without torch.")
+except UpstanderError as error:
+    assert "needs torch" in str(error)
 print(json.dumps([dataclasses.asdict(result) for result in results]))
 """
 
@@ -62,7 +67,7 @@ def int8(model):
 
 
 def test_an_export_gives_the_originals_answers_without_torch_or_a_network(model, exported):
-    command = [sys.executable, "-c", WITHOUT_TORCH, exported]
+    command = [sys.executable, "-c", WITHOUT_TORCH, exported, model]
     run = subprocess.run(command, input=json.dumps(TEXTS), capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     *verdicts, explanation = json.loads(run.stdout)
