@@ -1,5 +1,6 @@
 """Fit and store a site's calibration from a file."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ from upstander_common.errors import UpstanderError
 def calibrate_site(folder: Path, table: Table, targets: Targets) -> dict[str, Any]:
     """Copies of a message count once, since they are no further evidence."""
     data, model = clean(table), open_model(folder)
+    path = calibration_path(folder)
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UpstanderError(
+            f"{path} cannot be written. A calibration is kept beside the model's folder, "
+            "so copy that folder to a place where you may write."
+        )
     check_labels(table.path, data.labels, model.labels)
     if not model.harmless:
         raise UpstanderError("the model has no harmless label, so it raises no false alarms.")
@@ -35,7 +42,7 @@ def calibrate_site(folder: Path, table: Table, targets: Targets) -> dict[str, An
     save_calibration(folder, calibration)
     after, every = tempered(before, calibration.temperature), np.ones(len(truth))
     return {
-        "path": str(calibration_path(folder)),
+        "path": str(path),
         "rows": len(truth),
         "dropped": data.dropped,
         **calibration.model_dump(include={"temperature", "review", "flag"}),

@@ -14,7 +14,9 @@ from upstander_client.confidence.bias import bias
 from upstander_client.confidence.calibration import harm_of
 from upstander_client.confidence.identities import named_groups
 from upstander_client.data.clean import MAX_CHARACTERS, check_labels
-from upstander_client.data.header import Columns
+from upstander_client.data.formats import LISTED
+from upstander_client.data.header import Cells, Columns
+from upstander_client.data.normalise import normalise
 from upstander_client.data.table import Row, Table
 from upstander_client.model.metrics import evaluation, harm_figures
 from upstander_common.errors import UpstanderError
@@ -44,6 +46,12 @@ class GroupedTable(Table):
     def __init__(self, path: Path, columns: Columns) -> None:
         super().__init__(path, columns, pseudonym=str)
 
+    def _row(self, number: int, cells: Cells) -> Row:
+        """JSON Lines and Parquet may give the groups as a list."""
+        groups = self._header.columns["author"]
+        cells = [c.removeprefix(LISTED) if i == groups else c for i, c in enumerate(cells)]
+        return super()._row(number, cells)
+
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
         try:
@@ -72,10 +80,13 @@ def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
     for position, (row, verdict) in enumerate(verdicts(detector, usable())):
         numbers.append(detector.labels.index(row.label))
         rows.append(np.array(list(verdict.scores.values())))
-        for group in _listed(row) if isinstance(table, GroupedTable) else named_groups(row.text):
+        for group in _listed(row) if isinstance(table, GroupedTable) else _named(row):
             groups[group].append(position)
         if len(groups) > MAX_GROUPS:
-            raise UpstanderError(f"{table.path}: the group column may name {MAX_GROUPS} groups.")
+            raise UpstanderError(
+                f"{table.path}: the group column names more than {MAX_GROUPS} groups, "
+                "which is the limit. Check --group-column, or merge some."
+            )
     if not numbers:
         raise UpstanderError(f"{table.path}: no row has both a message and a label.")
     truth, scores = np.array(numbers), np.array(rows)
@@ -86,6 +97,11 @@ def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
         "bias": bias(harmful, harm, groups),
         "skipped": {**skipped},
     }
+
+
+def _named(row: Row) -> set[str]:
+    """As the model reads it, so a disguised term counts and one inside a link does not."""
+    return named_groups(normalise(row.text).text)
 
 
 def _listed(row: Row) -> set[str]:

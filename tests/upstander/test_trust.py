@@ -75,7 +75,9 @@ def test_evaluate_reads_groups_from_a_column_and_draws_a_plot(cli, model, data, 
 
 
 def test_evaluate_finds_groups_in_the_text_and_copes_with_one_row(cli, model, tmp_path):
-    data = write_rows(tmp_path / "one.csv", [("thanks, my Sikh friend", "none")])
+    data = write_rows(
+        tmp_path / "one.csv", [("thanks, my S1kh friend www.a.example/women", "none")]
+    )
     result = json.loads(cli("evaluate", "--model", model, "--data", data, "--json")[1])
     assert list(result["bias"]["groups"]) == ["sikh"]
     assert result["bias"]["bpsn_auc"] is result["harm"]["auc"] is None
@@ -119,3 +121,20 @@ def test_a_damaged_calibration_is_refused_and_can_be_replaced(cli, model, data, 
     assert cause in cli("predict", "--model", model, "hi")[2]
     assert cli("calibrate", "--model", model, "--data", data)[0] == 0
     assert cli("predict", "--model", model, "hi")[0] == 0
+
+
+def test_groups_may_be_a_list_but_a_message_may_not(cli, model, tmp_path):
+    records = [{"text": "hi", "label": "none", "about": about} for about in (["A", "b"], [], "a")]
+    data = tmp_path / "data.jsonl"
+    arguments = ("evaluate", "--model", model, "--data", data, "--group-column", "about", "--json")
+    data.write_text("\n".join(map(json.dumps, records)))
+    groups = json.loads(cli(*arguments)[1])["bias"]["groups"]
+    assert {name: row["rows"] for name, row in groups.items()} == {"a": 2, "b": 1}
+    for key, value, role in (("text", ["hi"], "text"), ("about", [{"a": 1}], "group")):
+        data.write_text(json.dumps(records[0] | {key: value}))
+        assert f"the {role} is a list" in cli(*arguments)[2]
+
+
+def test_a_calibration_that_cannot_be_saved_is_refused(cli, model, data):
+    model.with_name("model.calibration.toml").mkdir()
+    assert "cannot be written" in cli("calibrate", "--model", model, "--data", data)[2]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from upstander.cli import options
-from upstander.cli.output import print_json, print_table, printable, stdout
+from upstander.cli.output import print_json, print_table, printable, stderr, stdout
 from upstander_common.errors import UpstanderError
 
 Labelled = Annotated[Path, typer.Option(metavar="FILE", help="Labelled messages.")]
@@ -44,7 +44,8 @@ def evaluate(
     check_destination("--plot", plot, (".png", ".svg"))
     columns = Columns(text_column, label_column, group_column, encoding)
     table = (scoring.GroupedTable if group_column else Table)(data, columns)
-    result = scoring.evaluate(Detector.load(model), table)
+    with stderr.status("Scoring the messages"):
+        result = scoring.evaluate(Detector.load(model), table)
     if plot:
         plot_reliability(result, plot)
     (print_json if as_json else _show_evaluation)(result)
@@ -72,7 +73,8 @@ def calibrate(
 
     targets = Targets(_share("--false-alarms", false_alarms), _share("--missed", missed))
     table = Table(data, Columns(text_column, label_column, encoding=encoding))
-    result = calibrate_site(model, table, targets)
+    with stderr.status("Scoring the messages"):
+        result = calibrate_site(model, table, targets)
     (print_json if as_json else _show_calibration)(result)
 
 
@@ -98,6 +100,7 @@ def _show_calibration(result: dict[str, Any]) -> None:
         f"Calibration error went from {result['calibration_error_before']:.3f} "
         f"to {result['calibration_error']:.3f}."
     )
+    _show_skipped(result["dropped"])
     review, flag = result["review"], result["flag"]
     if review < flag:
         stdout.print(f"Allow under a harm of {review:.4g}, review up to {flag:.4g}, flag the rest.")
@@ -110,8 +113,7 @@ def _show_calibration(result: dict[str, Any]) -> None:
 
 def _show_evaluation(result: dict[str, Any]) -> None:
     stdout.print(f"Accuracy {result['accuracy']:.1%} on {result['rows']:,} rows.")
-    for reason, count in result["skipped"].items():
-        stdout.print(f"Skipped {count:,} rows: {reason.replace('_', ' ')}.")
+    _show_skipped(result["skipped"])
     keys = ("precision", "recall", "f1", "roc_auc", "pr_auc")
     rows = [
         [label, *(_figure(row[key]) for key in keys), f"{row['support']:,}"]
@@ -136,6 +138,12 @@ def _show_evaluation(result: dict[str, Any]) -> None:
     _show_figures("Labels", names, result)
     _show_harm(result["harm"])
     _show_bias(result["bias"])
+
+
+def _show_skipped(counts: dict[str, int]) -> None:
+    for reason, count in counts.items():
+        if count:
+            stdout.print(f"Skipped {count:,} rows: {reason.replace('_', ' ')}.")
 
 
 def _show_harm(figures: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ HEAD_ROWS = 50
 MAX_LINE_CHARACTERS = 10_000_000
 MAX_WORKBOOK_BYTES = 2_000_000_000
 NESTED = "\0nested"
+LISTED = f"{NESTED}:"
 
 _SAMPLE_BYTES = 32_000_000
 _ENCODINGS = (
@@ -198,6 +199,8 @@ def _record_cells(values: Sequence[object]) -> Cells:
 def _cell(value: object) -> str:
     if value is None or value != value:
         return ""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return LISTED + ",".join(value)
     if isinstance(value, list | dict):
         return NESTED
     if isinstance(value, float) and value.is_integer():

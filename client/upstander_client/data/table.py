@@ -70,7 +70,7 @@ class Table:
             )
         values = {r: cells[i] if i < len(cells) else "" for r, i in self._header.columns.items()}
         for role, value in values.items():
-            if value == formats.NESTED:
+            if value.startswith(formats.NESTED):
                 raise UpstanderError(f"row {number}: the {role} is a list or an object, not text.")
         author = values.get("author", "").strip().removeprefix("@").casefold()
         if author and self._pseudonym:
