@@ -109,6 +109,8 @@ def wait_until_idle(service: psutil.Process) -> None:
 
 
 def speed(model: Path, texts: Sequence[str]) -> None:
+    # As in the service's processes, or a busy machine would flatter the service.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     detector = Detector.load(model)
     with serving(model) as (service, port):
         ways = {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upstander.cli import options
-from upstander.cli.output import print_json, start_logging, stdout
+from upstander.cli.output import logging_to_stderr, print_json, stdout
 from upstander_client.moderation import limits
 from upstander_common.errors import UpstanderError
 
@@ -37,14 +37,15 @@ def serve(
     rate: Annotated[
         int, typer.Option(min=1, help="The most requests a second from one address.")
     ] = limits.REQUESTS_A_SECOND,
+    json_logs: options.JsonLogs = False,
 ) -> None:
     """Serve verdicts over HTTP, and the page for reviewing them."""
     from upstander_client.moderation import service
     from upstander_client.moderation.feedback import Feedback
 
-    start_logging()
     token = os.environ.get("UPSTANDER_TOKEN") or None
-    service.serve(model, Feedback.of_model(model, folder), host, port, token, rate)
+    with logging_to_stderr(json_logs):
+        service.serve(model, Feedback.of_model(model, folder), host, port, token, rate)
 
 
 @feedback.command()

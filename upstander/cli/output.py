@@ -68,12 +68,3 @@ def logging_to_stderr(as_json: bool = False) -> Iterator[None]:
         raise SystemExit(1) from None
     finally:
         logger.removeHandler(handler)
-
-
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger = logging.getLogger("upstander")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False

@@ -1,5 +1,6 @@
 """What every request passes first: who may ask, how often, and how much."""
 
+import asyncio
 import hmac
 import ipaddress
 import re
@@ -114,15 +115,22 @@ def _check_token(headers: Headers, query: QueryParams, token: str) -> None:
 
 def _bounded(scope: Scope, receive: Receive) -> Receive:
     limit = limits.UPLOAD_BYTES if scope["path"] == UPLOAD else limits.BODY_BYTES
-    received = 0
+    received, arriving = 0, True
 
     def check(size: int) -> None:
         if size > limit:
             raise Refusal(413, f"a request may have {limit:,} bytes.", kind="COMMENT_TOO_LONG")
 
     async def counted() -> Message:
-        nonlocal received
-        message = await receive()
+        nonlocal received, arriving
+        # A caller that went quiet would otherwise keep its place for ever.
+        pause = limits.BODY_PAUSE_SECONDS
+        try:
+            async with asyncio.timeout(pause if arriving else None):
+                message = await receive()
+        except TimeoutError:
+            raise Refusal(408, f"the request's body paused for {pause} seconds.") from None
+        arriving = message.get("more_body", False)
         received += len(message.get("body", b""))
         check(received)
         return message

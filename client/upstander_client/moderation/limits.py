@@ -1,6 +1,7 @@
 """What the service refuses. A message's own limit is the detector's."""
 
 BODY_BYTES = 4_000_000
+BODY_PAUSE_SECONDS = 30
 BATCH_MESSAGES = 1_000
 REQUESTS_A_SECOND = 1_000
 CONNECTIONS = 1_000

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from upstander_client.confidence.calibration import calibration_path
 from upstander_client.moderation.metrics import Metrics
 from upstander_client.moderation.model import Model, files_of
 from upstander_common.errors import UpstanderError
@@ -28,6 +29,7 @@ class LiveModel:
         self._folder, self._metrics = folder, metrics
         self._tried = self._stamp()
         self.model = Model(folder, metrics)
+        self._announce()
         self.stale = False
         self._retry_at = 0.0
         self._lock = threading.Lock()
@@ -80,7 +82,19 @@ class LiveModel:
             self.model, self._users[model] = model, 0
         self._tried, self.stale, self._retry_at = stamp, False, 0.0
         self._metrics.reloads.labels("loaded").inc()
-        _log.info("Now serving %s.", model.name)
+        self._announce()
+
+    def _announce(self) -> None:
+        model, path = self.model, calibration_path(self._folder)
+        _log.info(
+            "Loaded %s, with %s: review from a harm of %.3g, and flag from %.3g.",
+            model.name,
+            "this site's calibration" if model.calibrated else "no calibration of this site's",
+            model.calibration.review,
+            model.calibration.flag,
+        )
+        if path.exists() and not model.calibrated:
+            _log.warning("%s is not this model's. Run upstander calibrate again.", path)
 
     def _retire(self) -> None:
         with self._lock:

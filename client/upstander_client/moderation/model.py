@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from upstander_client.confidence.calibration import calibration_path
+from upstander_client.confidence.calibration import calibration_path, unfitted
 from upstander_client.detector import Explanation, Verdict
+from upstander_client.export.manifest import is_export, read_manifest
 from upstander_client.moderation import limits
 from upstander_client.moderation.batcher import Batcher
 from upstander_client.moderation.metrics import Metrics
 from upstander_client.moderation.refusal import Refusal
 from upstander_client.moderation.worker import Worker
+from upstander_common.model_folder import load_model
 
 # A tenth of a busy core, so that a steady flow of verdicts slows an explanation but cannot stop it.
 _EXPLAINERS_NICENESS = 10
@@ -30,9 +32,11 @@ class Model:
     """Explanations have their own copy of the detector, which gives way to verdicts."""
 
     def __init__(self, folder: Path, metrics: Metrics) -> None:
+        # Starting a process takes seconds, and most faults show without one.
+        (read_manifest if is_export(folder) else load_model)(folder)
         self._judge, self._explainer = Worker(folder), Worker(folder, _EXPLAINERS_NICENESS)
         try:
-            self.labels, self.harmless = self._judge.loaded()
+            self.labels, self.harmless, self.calibration = self._judge.loaded()
             self._explainer.loaded()
             self.name = f"upstander-{_digest(files_of(folder))}"
         except BaseException:
@@ -45,6 +49,11 @@ class Model:
     @property
     def alive(self) -> bool:
         return self._judge.alive and self._explainer.alive
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the temperature and the thresholds are a site's own."""
+        return self.calibration != unfitted(self.calibration.model, self.calibration.flag)
 
     async def predict(self, texts: Sequence[str]) -> list[Verdict]:
         return await asyncio.wrap_future(self._batcher.submit(texts))

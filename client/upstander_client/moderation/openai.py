@@ -55,11 +55,11 @@ class ModerationRequest(BaseModel):
 
 @dataclass
 class Moderation:
-    """A category that the model lacks has a null score and no input types, and is not flagged."""
+    """A category that the model lacks has no input types and a 0, as OpenAI says "not scored"."""
 
     flagged: bool
     categories: dict[str, bool]
-    category_scores: dict[str, float | None]
+    category_scores: dict[str, float]
     category_applied_input_types: dict[str, list[str]]
 
 
@@ -93,6 +93,6 @@ def _result(verdict: Verdict, known: dict[str, list[str]], model: Model) -> Mode
     return Moderation(
         verdict.flagged,
         {name: name in flagged for name in categories.OPENAI},
-        {name: scores.get(name) for name in categories.OPENAI},
+        {name: scores.get(name, 0.0) for name in categories.OPENAI},
         {name: ["text"] if name in known else [] for name in categories.OPENAI},
     )

@@ -22,7 +22,6 @@ from upstander_client.moderation.perspective_schema import (
     SpanScore,
     SuggestCommentScoreRequest,
     SuggestCommentScoreResponse,
-    TextEntry,
     discovery,
 )
 from upstander_client.moderation.refusal import PERSPECTIVE, Refusal
@@ -39,7 +38,7 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     @router.post(f"{PERSPECTIVE}comments:analyze", response_model_exclude_none=True)
     async def analyze(body: AnalyzeCommentRequest) -> AnalyzeCommentResponse:
         """`TOXICITY` is `harm`. Nothing is stored, whatever `doNotStore` says."""
-        text = _plain_text(body.comment)
+        text = _plain_text(body)
         if not body.requested_attributes:
             raise Refusal(400, "Missing requested_attributes", kind="NO_REQUESTED_ATTRIBUTES")
         with live.use() as model:
@@ -76,11 +75,11 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     @router.post(f"{PERSPECTIVE}comments:suggestscore", response_model_exclude_none=True)
     async def suggest_score(body: SuggestCommentScoreRequest) -> SuggestCommentScoreResponse:
         """Store a correction, unless `doNotStore` is set. A score of 0.5 or more means yes."""
-        text = _plain_text(body.comment)
+        text = _plain_text(body)
         with live.use() as model:
-            fitting = _fitting_labels(body.attribute_scores, model)
+            fitting = _fitting_labels(text, body.attribute_scores, model)
             (verdict,) = await model.predict([text])
-        if not body.do_not_store:
+        if len(fitting) < len(model.labels) and not body.do_not_store:
             likeliest_first = sorted(fitting, key=lambda label: -verdict.scores[label])
             await asyncio.to_thread(feedback.add, text, likeliest_first)
         return SuggestCommentScoreResponse(
@@ -97,7 +96,8 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     return router
 
 
-def _plain_text(comment: TextEntry) -> str:
+def _plain_text(body: AnalyzeCommentRequest | SuggestCommentScoreRequest) -> str:
+    comment = body.comment
     if not comment.text.strip():
         raise Refusal(400, "Comment must be non-empty.", kind="COMMENT_EMPTY")
     if len(comment.text) > MAX_CHARACTERS:
@@ -107,6 +107,12 @@ def _plain_text(comment: TextEntry) -> str:
         raise Refusal(400, "Currently, only 'PLAIN_TEXT' comments are supported")
     if comment.type not in ("PLAIN_TEXT", "TEXT_TYPE_UNSPECIFIED"):
         raise Refusal(400, "Unknown text type")
+    if body.context.entries and body.context.article_and_parent_comment is not None:
+        raise Refusal(
+            400,
+            "Context can have either entries or article_and_parent_comment, but both fields "
+            "were populated.",
+        )
     return comment.text
 
 
@@ -147,26 +153,38 @@ def _sentences(text: str) -> list[Span]:
 def _scores(
     text: str, spans: Sequence[Span], values: Mapping[Span, float], least: float
 ) -> AttributeScores:
-    def units(offset: int) -> int:
-        return len(text[:offset].encode("utf-16-le")) // 2
-
     kept = {span: Score(value=value) for span, value in values.items() if value >= least}
     parts = [
-        SpanScore(begin=units(s[0]), end=units(s[1]), score=kept[s]) for s in spans if s in kept
+        SpanScore(begin=_units(text[:start]), end=_units(text[:end]), score=kept[start, end])
+        for start, end in spans
+        if (start, end) in kept
     ]
     return AttributeScores(span_scores=parts or None, summary_score=kept.get((0, len(text))))
 
 
-def _fitting_labels(suggested: Mapping[str, AttributeScores], model: Model) -> set[str]:
+def _units(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _fitting_labels(text: str, suggested: Mapping[str, AttributeScores], model: Model) -> set[str]:
     """The labels that agree with every suggested score."""
     if not suggested:
         raise Refusal(400, "Missing attribute_scores")
     known, fitting = categories.supported(categories.PERSPECTIVE, model), set(model.labels)
+    length = _units(text)
     for name, scores in suggested.items():
-        if not (summary := scores.summary_score):
-            raise Refusal(400, f"{name} needs a summaryScore: a label is for a whole message.")
-        _check_attribute(name, summary.type, known)
-        fitting = fitting & {*known[name]} if summary.value >= 0.5 else fitting - {*known[name]}
+        spans = (
+            [SpanScore(score=scores.summary_score)] if scores.summary_score else scores.span_scores
+        )
+        if not spans:
+            raise Refusal(400, f"{name} needs a summaryScore or spanScores.")
+        for span in spans:
+            _check_attribute(name, span.score.type, known)
+        # One harmful part makes a message harmful, but one harmless part says nothing of the rest.
+        if any(span.score.value >= 0.5 for span in spans):
+            fitting &= {*known[name]}
+        elif any(span.begin == 0 and span.end in (None, length) for span in spans):
+            fitting -= {*known[name]}
     if not fitting:
         raise Refusal(400, "no label of this model agrees with all of these scores.")
     return fitting

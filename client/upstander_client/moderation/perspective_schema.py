@@ -38,10 +38,10 @@ class Score(_Proto):
 
 
 class SpanScore(_Proto):
-    """Offsets count UTF-16 code units."""
+    """Offsets count UTF-16 code units. With neither, the span is the whole text."""
 
     begin: int = 0
-    end: int = 0
+    end: int | None = None
     score: Score
 
 
@@ -55,15 +55,23 @@ class AttributeParameters(_Proto):
     score_threshold: float = 0
 
 
+class Context(_Proto):
+    """Not used: a verdict is on one message."""
+
+    entries: list[Any] = []
+    article_and_parent_comment: dict[str, Any] | None = None
+
+
 class _CommentRequest(_Proto):
     comment: TextEntry = TextEntry()
+    context: Context = Context()
     languages: list[Name] = Field(default=[], max_length=_MOST_NAMES)
     client_token: Text | None = None
     do_not_store: bool = False
 
 
 class AnalyzeCommentRequest(_CommentRequest):
-    """`context`, `sessionId` and `communityId` are accepted and not used."""
+    """`sessionId` and `communityId` are accepted and not used."""
 
     requested_attributes: dict[Name, AttributeParameters | None] = {}
     span_annotations: bool = False

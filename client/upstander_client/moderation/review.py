@@ -44,6 +44,9 @@ class Setup:
     by_author: bool
     trains: bool
     upload_bytes: int
+    calibrated: bool
+    review: float
+    flag: float
 
 
 @dataclass
@@ -82,8 +85,17 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
 
     @router.get("/review/setup")
     async def setup() -> Setup:
-        model, upload = live.model, limits.UPLOAD_BYTES
-        return Setup(model.labels, model.harmless, feedback.by_author, feedback.trains, upload)
+        model = live.model
+        return Setup(
+            model.labels,
+            model.harmless,
+            feedback.by_author,
+            feedback.trains,
+            limits.UPLOAD_BYTES,
+            model.calibrated,
+            model.calibration.review,
+            model.calibration.flag,
+        )
 
     @router.post("/review/message")
     def read_message(body: Pasted) -> Items:

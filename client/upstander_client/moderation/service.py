@@ -58,7 +58,7 @@ def serve(
             _log.info("That is not a private site's folder, so no run will train on them.")
         if not is_loopback(host):
             _log.warning("This is plain HTTP. Across a network, put a TLS proxy in front of it.")
-        _log.info("Serving %s. Review at %s/ and see %s/docs.", live.model.name, address, address)
+        _log.info("Review at %s/ and see %s/docs for the API.", address, address)
         server(application(live, feedback, metrics, token, rate)).run([listener])
 
 
@@ -112,12 +112,15 @@ def _listen(host: str, port: int) -> socket.socket:
     """Before the model loads, so that a port in use is reported at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise UpstanderError(
             f"cannot listen on {host}, port {port}: {cause}. Give another --host or --port."
         ) from None
+    # Connections inherit it. asyncio skips such a socket, and each answer would then wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """A detector in a process of its own, where nothing else competes for the interpreter."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -8,6 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from upstander_client.confidence.calibration import Calibration
 from upstander_client.detector import Detector
 from upstander_client.moderation.refusal import Refusal, log_failure
 from upstander_common.errors import UpstanderError
@@ -17,6 +19,8 @@ class Worker:
     """Starts loading at once. One thread at a time may use it."""
 
     def __init__(self, folder: Path, niceness: int = 0) -> None:
+        # Threads that spin while they wait make a verdict ten times slower on a busy machine.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(theirs, folder, niceness), daemon=True)
@@ -27,13 +31,13 @@ class Worker:
     def alive(self) -> bool:
         return self._process.is_alive()
 
-    def loaded(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Waits for the model, and returns all its labels and the harmless ones."""
+    def loaded(self) -> tuple[tuple[str, ...], tuple[str, ...], Calibration]:
+        """Waits for the model, and returns its labels, the harmless ones and its calibration."""
         try:
-            labels, harmless = self._answer()
+            labels, harmless, calibration = self._answer()
         except (EOFError, OSError):
             raise UpstanderError("the model's process died while loading. Check memory.") from None
-        return labels, harmless
+        return labels, harmless, calibration
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
@@ -59,6 +63,8 @@ def _work(pipe: Connection, folder: Path, niceness: int) -> None:
     # Ctrl-C reaches the whole group, and the service still needs this process to finish its work.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # The service says it once, in its own log.
+    logging.getLogger("upstander.calibration").disabled = True
     # The pipe ends when the service does, however it went.
     with suppress(EOFError, ConnectionError):
         try:
@@ -68,7 +74,7 @@ def _work(pipe: Connection, folder: Path, niceness: int) -> None:
             pipe.send(UpstanderError(str(error)))
             return
         _give_way(niceness)
-        pipe.send((detector.labels, detector.harmless))
+        pipe.send((detector.labels, detector.harmless, detector.calibration))
         while True:
             method, arguments = pipe.recv()
             pipe.send(_attempt(detector, method, arguments))

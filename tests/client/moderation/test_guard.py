@@ -67,6 +67,15 @@ def test_a_large_body_is_refused_unread_or_as_soon_as_it_is_too_large(http):
     assert (answer.status_code, "4,000,000 bytes" in answer.text) == (413, True)
 
 
+def test_an_upload_that_goes_quiet_is_refused_and_gives_up_its_place(http, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_PAUSE_SECONDS", 0.1)
+    for path in ["/v1/predict"] + ["/review/file?name=a.csv"] * (limits.UPLOADS_AT_ONCE + 1):
+        with socket.create_connection(("127.0.0.1", http.base_url.port), 30) as caller:
+            head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+            caller.sendall(head.encode() + b"text")
+            assert caller.recv(12) == b"HTTP/1.1 408"
+
+
 def test_a_failure_is_logged_without_its_words(http, monkeypatch):
     logged = []
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import threading
@@ -12,11 +11,12 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
-from tests.harness import UPSTANDER, in_background
+from tests.harness import UPSTANDER, edited, in_background
 from upstander import Detector
 from upstander_client.confidence.calibration import save_calibration
 from upstander_client.export.write import export
-from upstander_common.model_folder import load_model, save_model
+from upstander_common import versions
+from upstander_common.model_folder import load_model
 
 RUDE = {"text": "you are so stupid quokka"}
 
@@ -52,8 +52,11 @@ def workers(process):
 def test_a_new_model_is_taken_up_and_a_damaged_one_is_not_and_no_request_is_dropped(
     model, tmp_path
 ):
-    folder, log = shutil.copytree(model, tmp_path / "model"), tmp_path / "log"
-    plan, vector = load_model(folder)
+    folder, log = tmp_path / "model", tmp_path / "log"
+    plan, vector = load_model(model)
+    versions.keep(tmp_path, plan, vector * 0, promote=True)
+    versions.keep(tmp_path, edited(plan, resolved={"run": "0" * 16}), vector, promote=True)
+    save_calibration(folder, Detector.load(folder).calibration.model_copy(update={"flag": 0.75}))
     with serving(folder, log) as (process, http):
         labels, stop = [], threading.Event()
 
@@ -67,13 +70,15 @@ def test_a_new_model_is_taken_up_and_a_damaged_one_is_not_and_no_request_is_drop
         (folder / "format.json").write_text("{")
         until(lambda: http.get("/health").json()["status"] == "stale")
         assert http.post("/v1/explain", json=RUDE).json()["label"] == "rude"
-        save_model(folder, plan, vector * 0)
+        versions.roll_back(tmp_path)
         until(lambda: caller.done() or labels[-1] != "rude")
         stop.set()
         caller.result(60)
         assert (labels[0], labels[-1]) == ("rude", "none")
         assert http.post("/v1/explain", json=RUDE).json()["label"] == "none"
         assert http.get("/health").json()["status"] == "ok"
+        assert re.findall(r"flag from ([\d.]+)\.", log.read_text()) == ["0.75", "0.5"]
+        assert log.read_text().count("upstander calibrate again") == 1
         until(lambda: len(workers(process)) == 2)
 
         http.post("/v1/feedback", json=RUDE | {"label": "none"}).raise_for_status()
@@ -94,7 +99,6 @@ def test_a_new_model_is_taken_up_and_a_damaged_one_is_not_and_no_request_is_drop
 
 
 def test_an_export_runs_without_torch_takes_up_a_calibration_and_outlives_a_crash(model, tmp_path):
-
     export(model, folder := tmp_path / "export", int8=False, with_calibration=False)
     with serving(folder, tmp_path / "log") as (process, http):
         assert http.post("/v1/predict", json=RUDE).json()["action"] == "flag"
@@ -107,6 +111,7 @@ def test_an_export_runs_without_torch_takes_up_a_calibration_and_outlives_a_cras
         lenient = Detector.load(folder).calibration.model_copy(update={"flag": 1.0})
         save_calibration(folder, lenient)
         until(lambda: http.post("/v1/predict", json=RUDE).json()["action"] == "review")
+        assert http.get("/review/setup").json()["calibrated"]
         until(lambda: len(workers(process)) == 2)
 
         for worker in workers(process):

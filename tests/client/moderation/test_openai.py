@@ -11,7 +11,14 @@ def connect(start):
     url = start(token=TOKEN).base_url.join("/v1")
     direct = openai.DefaultHttpxClient(trust_env=False, verify=False)
     return lambda key=TOKEN: (
-        openai.OpenAI(base_url=str(url), api_key=key, max_retries=0, http_client=direct).moderations
+        openai.OpenAI(
+            base_url=str(url),
+            api_key=key,
+            max_retries=0,
+            http_client=direct,
+            # The client's types are generated from OpenAI's specification.
+            _strict_response_validation=True,
+        ).moderations
     )
 
 
@@ -34,14 +41,14 @@ def test_the_official_client_gets_the_detectors_scores(connect, detector):
         )
 
 
-def test_a_category_that_the_model_lacks_is_present_and_has_no_score(connect):
+def test_a_category_that_the_model_lacks_is_marked_as_not_scored(connect):
     result = connect().with_raw_response.create(input=TEXTS[2]).http_response.json()["results"][0]
     names = {field.alias or name for name, field in CategoryScores.model_fields.items()}
     assert set(result["category_scores"]) == names
     Categories.model_validate(result["categories"], strict=True)
     CategoryAppliedInputTypes.model_validate(result["category_applied_input_types"], strict=True)
     for name in names - {"harassment", "hate"}:
-        assert result["category_scores"][name] is None
+        assert result["category_scores"][name] == 0
         assert result["category_applied_input_types"][name] == []
         assert result["categories"][name] is False
 

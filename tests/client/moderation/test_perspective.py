@@ -90,6 +90,7 @@ def test_errors_have_perspectives_shape_words_and_types(http):
         ),
         (request(comment={"text": "a", "type": "HTML"}), "Currently, only 'PLAIN_TEXT'", None),
         (request(comment="a"), "comment:", None),
+        (request(context={"entries": [{}], "articleAndParentComment": {}}), "Context can", None),
         (request(german), "Attribute TOXICITY does not support request languages: und", language),
         (request(languages=["en", "fr"]), "Attribute TOXICITY does not support request", language),
     ]
@@ -139,6 +140,22 @@ def test_a_suggestion_becomes_a_correction_that_says_no_more_than_it_did(http, t
         UGLY: ("gender", "rude"),
         "my game": ("gender",),
         "my class": ("gender",),
+    }
+
+
+def test_a_suggestion_for_spans_counts_only_if_it_speaks_for_the_whole_message(http, tmp_path):
+    def suggest(text, *spans):
+        parts = [{"begin": b, "end": e, "score": {"value": value}} for b, e, value in spans]
+        body = {"comment": {"text": text}, "attributeScores": {"TOXICITY": {"spanScores": parts}}}
+        return http.post(SUGGEST, json=body).status_code
+
+    assert suggest("thanks. so stupid", (0, 7, 0), (8, 17, 1)) == 200
+    assert suggest("thanks. so ugly", (0, 7, 0)) == 200
+    assert suggest("thanks 😀", (0, 9, 0)) == 200
+    assert suggest("nothing") == 400
+    assert {correction.text: set(correction.labels) for correction in Store(tmp_path)} == {
+        "thanks. so stupid": {"rude", "gender"},
+        "thanks 😀": {"none"},
     }
 
 

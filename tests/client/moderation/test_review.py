@@ -100,7 +100,8 @@ def test_a_pasted_message_stays_text_and_is_blurred_until_asked(page, visit, htt
     assert (card.locator("img").count(), page.title()) == (0, "Review · Upstander")
     page.keyboard.press("1")
     page.keyboard.press("u")
-    page.get_by_label("Paste a message").fill("you are so stupid")
+    expect(page.get_by_role("contentinfo")).to_contain_text("flag from 0.50. Not calibrated")
+    page.get_by_label("Paste a message").fill("you are so stupid, Stupid")
     page.get_by_role("button", name="Check it").click()
     card = page.locator("#items > li:focus", has_not_text="img")
     content = card.locator(".veil > div")
@@ -109,6 +110,8 @@ def test_a_pasted_message_stays_text_and_is_blurred_until_asked(page, visit, htt
     page.keyboard.press("s")
     expect(content).to_have_css("filter", "none")
     assert "stupid" in card.aria_snapshot()
+    expect(card.locator("mark.harsh.strong")).to_have_text(["stupid", "Stupid"])
+    assert card.locator(".drivers").text_content().lower().count("stupid") == 1
     expect(card.get_by_role("button", name="Correct to none")).to_be_visible()
     page.get_by_label("Blur harmful messages").uncheck()
     page.reload()

@@ -4,7 +4,7 @@ import { element, spoken } from "./dom.js";
 import { veiled } from "./veil.js";
 
 const ACTIONS = { flag: "Flag", review: "Review", allow: "Allow" };
-const MOST_WORDS = 8;
+const MOST_WORDS = 6;
 const POOR_FIT = 0.6;
 
 let made = 0;
@@ -67,9 +67,11 @@ function choice(label, number, predicted, decide) {
 
 export function showExplanation(node, text, explanation, harmless) {
   const largest = Math.abs(explanation.words[0]?.weight ?? 0);
-  const words = explanation.words
-    .slice(0, MOST_WORDS)
-    .filter((word) => word.weight && Math.abs(word.weight) >= largest / 5);
+  // A word that is repeated has one weight. It is listed once, and marked everywhere.
+  const name = (word) => word.word.toLowerCase();
+  const strong = explanation.words.filter((word) => word.weight && Math.abs(word.weight) >= largest / 5);
+  const words = [...new Map(strong.map((word) => [name(word), word])).values()].slice(0, MOST_WORDS);
+  const marked = strong.filter((word) => words.some((listed) => name(listed) === name(word)));
   const mark = (word) => {
     const side = word.weight > 0 === harmless.includes(explanation.label) ? "kind" : "harsh";
     const strength = Math.abs(word.weight) >= largest / 2 ? "strong" : "";
@@ -80,7 +82,7 @@ export function showExplanation(node, text, explanation, harmless) {
   const characters = Array.from(text);
   const parts = [];
   let done = 0;
-  for (const word of words.toSorted((a, b) => a.start - b.start)) {
+  for (const word of marked.toSorted((a, b) => a.start - b.start)) {
     if (word.start < done) continue;
     parts.push(characters.slice(done, word.start).join(""), mark(word));
     done = word.end;

@@ -19,9 +19,20 @@ const key = (item) => JSON.stringify([item.author, item.text]);
 let lastFile = null;
 let stopped = false;
 
+/** The service may have taken up another model or calibration since the page was opened. */
+function takeUp(latest) {
+  if (JSON.stringify(latest.labels) !== JSON.stringify(setup.labels)) {
+    throw new Error("The model has new labels. Reload this page.");
+  }
+  const source = latest.calibrated ? "Calibrated on this site" : "Not calibrated on this site";
+  const [review, flag] = [latest.review, latest.flag].map((harm) => harm.toFixed(2));
+  byId("thresholds").textContent = `Review from harm ${review}, flag from ${flag}. ${source}.`;
+}
+
 async function score(items) {
   const texts = items.map((item) => item.text);
   const { verdicts } = await call("POST", "v1/predict/batch", { texts });
+  takeUp(await call("GET", "review/setup"));
   return items.map((item, index) => ({ ...item, verdict: verdicts[index] }));
 }
 
@@ -116,6 +127,7 @@ async function open(view) {
 
 const viewAsked = () => (location.hash === "#corrections" ? "corrections" : "queue");
 
+takeUp(setup);
 for (const field of document.querySelectorAll("[data-by-author]")) field.hidden = !setup.by_author;
 byId("paste").onsubmit = attempt(paste);
 byId("reread").onsubmit = attempt(() => upload(lastFile));
