@@ -12,6 +12,7 @@ from upstander_common.errors import UpstanderError
 from upstander_common.files import write_atomically
 
 MAX_SETTINGS_BYTES = 1_000_000
+_MOST_QUOTED = 200
 
 
 class Settings(BaseModel):
@@ -41,15 +42,15 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise UpstanderError(f"{path}: not valid TOML in UTF-8: {error}") from None
+        raise UpstanderError(f"{path}: not valid TOML in UTF-8: {error!s:.300}") from None
 
 
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
-    key = ".".join(str(part) for part in problem["loc"])
+    key = ".".join(str(part) for part in problem["loc"])[:_MOST_QUOTED]
     if problem["type"] == "extra_forbidden":
         return f"there is no setting {key}."
     if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
+        return str(problem["ctx"]["error"])[: 3 * _MOST_QUOTED]
     given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r:.60}"
     return f"{key}{given}: {problem['msg']}."

@@ -90,4 +90,8 @@ def _content(data: bytes) -> RecordDict:
         fields += 1 + sum(len(record.items) for record in records)
         if fields > _MAX_FIELDS:
             raise ValueError("too many fields")
-    return recorddict_from_proto(content)
+    try:
+        return recorddict_from_proto(content)
+    except Exception as error:
+        # Flower's decoder expects a sound message, and fails on another in many ways.
+        raise ValueError("not a record") from error

@@ -34,19 +34,15 @@ def prepare(out: Path, data: Path, host: str, port: int) -> None:
     train, val, test, file = (_given(data, name) for name in ("DATA", "VAL", "TEST", "PLAN"))
     overrides = shlex.split(os.environ.get("UPSTANDER_SET", ""))
 
-    from upstander.cli.demo import _SETTINGS
     from upstander.draft import Draft
     from upstander.simulation import run
     from upstander.simulation.corpus import Corpus
-    from upstander_client.data.bundled import bundled_examples
-    from upstander_client.data.split import position, write_csv
+    from upstander.simulation.demo import SETTINGS, write_corpus
 
     with tempfile.TemporaryDirectory() as scratch:
         if train is None:
-            train, held = Path(scratch, "train.csv"), Path(scratch, "test.csv")
-            write_csv(train, (e for e in bundled_examples() if position(e.unit) >= 0.12))
-            write_csv(held, (e for e in bundled_examples() if position(e.unit) < 0.12))
-            val, overrides = val or held, [*(() if file else _SETTINGS), *overrides]
+            train, held = write_corpus(Path(scratch))
+            val, overrides = val or held, [*(() if file else SETTINGS), *overrides]
         draft = Draft.load(None, file, overrides).with_sites(_SITES, "the compose file")
         corpus = Corpus.read([train], val, test, by_author=draft.get("privacy.unit") == "author")
         defaults = {"model.labels": corpus.labels, "federation.participation": 1}

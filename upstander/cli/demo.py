@@ -13,16 +13,6 @@ from upstander.cli.detect import show_explanation, show_verdict
 from upstander.cli.federate import show_summary, simulation_defaults
 from upstander.cli.output import stderr, stdout
 
-# A few hundred messages drown in the noise of ε = 1, which needs tens of thousands.
-_SETTINGS = (
-    "federation.clients=3",
-    "federation.participation=1",
-    "federation.rounds=40",
-    "federation.alpha=5",
-    "privacy.epsilon=8",
-    "training.public_examples=false",
-    "training.heads.max_drift=3",
-)
 _NEW_MESSAGES = (
     "Thanks for the lift home, see you at practice on Thursday!",
     "Our neighbours invited us over for Eid and the food was wonderful.",
@@ -43,9 +33,9 @@ def demo(
     from upstander import Detector
     from upstander.draft import Draft
     from upstander.simulation.corpus import Corpus
+    from upstander.simulation.demo import SETTINGS, write_corpus
     from upstander.simulation.run import simulate
     from upstander_client.data.bundled import bundled_examples
-    from upstander_client.data.split import position, write_csv
     from upstander_common.files import check_unused, is_unused
 
     folders = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
@@ -54,12 +44,10 @@ def demo(
     examples = bundled_examples()
     stdout.print(f"Three sites will train together on {len(examples)} model-written messages.")
     with tempfile.TemporaryDirectory() as scratch:
-        train, test = Path(scratch, "train.csv"), Path(scratch, "test.csv")
-        write_csv(train, (e for e in examples if position(e.unit) >= 0.12))
-        write_csv(test, (e for e in examples if position(e.unit) < 0.12))
+        train, test = write_corpus(Path(scratch))
         corpus = Corpus.read([train], test=test)
         defaults = simulation_defaults(corpus.labels, validated=True)
-        plan = Draft.load(overrides=_SETTINGS).with_defaults(defaults).plan()
+        plan = Draft.load(overrides=SETTINGS).with_defaults(defaults).plan()
         summary = simulate(corpus, plan, out, stderr, quiet=True)
     show_summary(summary)
     stdout.print("That accuracy is no benchmark: the corpus is small, model-written and easy.")

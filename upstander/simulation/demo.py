@@ -1,0 +1,26 @@
+"""The demo's corpus and settings, which the compose file uses too."""
+
+from pathlib import Path
+
+from upstander_client.data.bundled import bundled_examples
+from upstander_client.data.split import position, write_csv
+
+# A few hundred messages drown in the noise of ε = 1, which needs tens of thousands.
+SETTINGS = (
+    "federation.clients=3",
+    "federation.participation=1",
+    "federation.rounds=40",
+    "federation.alpha=5",
+    "privacy.epsilon=8",
+    "training.public_examples=false",
+    "training.heads.max_drift=3",
+)
+_HELD_OUT = 0.12
+
+
+def write_corpus(folder: Path) -> tuple[Path, Path]:
+    """A file to train on, and one that is held out."""
+    train, held = folder / "train.csv", folder / "test.csv"
+    write_csv(train, (e for e in bundled_examples() if position(e.unit) >= _HELD_OUT))
+    write_csv(held, (e for e in bundled_examples() if position(e.unit) < _HELD_OUT))
+    return train, held
