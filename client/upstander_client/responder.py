@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 from flwr.app import ConfigRecord, RecordDict
 from numpy.typing import ArrayLike
 
@@ -88,12 +87,11 @@ class Responder:
         return self._joined[1]
 
     def _centres(self, plan: ResolvedPlan, role: Releases | Validator) -> Vector:
-        """From public data alone: this site's if it is public, or else the bundled sentences."""
+        """From public data alone: the bundled sentences, and this site's if it is public."""
         workshop = Workshop.of(plan)
         with workshop.ensemble.lock:
             own = role.shard if isinstance(role, Validator) else None
-            centres = (own or workshop.reference).centres()
-        return np.concatenate([centres[name].numpy() for name in sorted(centres)])
+            return workshop.untrained(own)
 
     def wrap_up(self) -> None:
         """Work out the site's own exact figures. This comes after the last reply, so that nothing

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from upstander_client.confidence.fit import fit_temperature
+from upstander_client.confidence.fit import best_temperature
 from upstander_client.site import Site
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
@@ -28,7 +28,11 @@ class Validator:
         return np.bincount(self.shard.labels * labels + verdicts, minlength=labels**2)
 
     def temperature(self, vector: Vector) -> float:
-        return fit_temperature(self.shard.labels, self._scores(vector))
+        """What to divide the heads by, for the scores to be calibrated."""
+        heads = np.arange(len(vector)) < self._ensemble.layout.trained("heads")
+        return best_temperature(
+            self.shard.labels, lambda t: self._scores(np.where(heads, vector / t, vector))
+        )
 
     def _scores(self, vector: Vector) -> NDArray[np.float64]:
         with self._ensemble.lock:

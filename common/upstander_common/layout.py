@@ -1,4 +1,4 @@
-"""Where each tensor lies in the one flat vector: heads, then adapters, then centres."""
+"""Where each tensor lies in the one flat vector: heads, adapters, then what is not trained."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ SECURE_SUM_BYTES_PER_PEER = 300
 
 
 class Layout:
-    """Tensors are named `<member>.head`, `<member>.adapter.<module>` and `<member>.centre`."""
+    """Tensors are named `<member>.head`, `<member>.adapter.<module>` and `<member>.centre`.
+
+    `centres` covers all that is fitted to public data before round 1, so `judge.*` too.
+    """
 
     def __init__(self, tensors: Mapping[str, tuple[int, ...]]) -> None:
         self._shapes = dict(sorted(tensors.items(), key=lambda item: (_part(item[0]), item[0])))

@@ -109,8 +109,8 @@ The pretrained weights are not in this folder. They are downloaded on first use.
 ## Limits
 
 The model knows only the language and the kinds of abuse in the sites' data. It sees one message
-with no context, and can take the mere mention of a group for abuse. Its scores are not calibrated.
-Measure it on your own messages with `upstander evaluate`.
+with no context, and can take the mention of a group for abuse. Measure it on your own messages with
+`upstander evaluate`, and fit its confidence and thresholds to them with `upstander calibrate`.
 """
 
 

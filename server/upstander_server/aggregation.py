@@ -1,7 +1,7 @@
 """Adding up single updates so that one site has a bounded say. A secure sum rules all this out."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,12 @@ def robust_sum(plan: Plan, values: NDArray[np.floating]) -> NDArray[np.float64]:
     kept = np.sort(values, axis=0)[cut : count - cut] if cut else values
     total: NDArray[np.float64] = kept.sum(0, np.float64) * (count / max(len(kept), 1))
     return total
+
+
+def medoid(vectors: Sequence[Vector]) -> Vector:
+    """The one nearest to the others. While most of them agree, it is close to those."""
+    rows = np.array(vectors, np.float64)
+    return vectors[int(np.argmin([np.linalg.norm(rows - row, axis=1).sum() for row in rows]))]
 
 
 def total_weight(plan: Plan, weights: Collection[float]) -> float:

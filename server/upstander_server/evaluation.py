@@ -26,7 +26,8 @@ def ask_for_vectors(
 ) -> Iterator[Vector]:
     """The usable answers. A site that gives none is passed over."""
     requests = [new_message(content, node, ask) for node in nodes]
-    for reply in grid.send_and_receive(requests, timeout=plan.federation.deadline):
+    timeout = plan.federation.prepare_timeout if ask is Ask.CENTRE else plan.federation.deadline
+    for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(Rejected):
             yield messages.read_vector(messages.content_of(reply).get("vector"), size)
 

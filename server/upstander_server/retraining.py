@@ -78,7 +78,10 @@ def _check_fit(old: ResolvedPlan, new: ResolvedPlan) -> None:
         key = changed[0] if changed[0] == "seed" else f"model.{changed[0]}"
         raise UpstanderError(f"a new run starts from the last model, so {key} cannot change.")
     if old.resolved.tensors != new.resolved.tensors:
-        raise UpstanderError("this plan's weights have other shapes than the last model's.")
+        raise UpstanderError(
+            "this plan's weights have other shapes than the last model's. "
+            "Keep training.public_examples as it was."
+        )
     if old.rounds("adapters") and not new.rounds("adapters"):
         raise UpstanderError(
             "the last model has adapters, so a new run needs at least one round of them. "

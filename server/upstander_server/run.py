@@ -15,6 +15,7 @@ from upstander_common.model_folder import guarantee
 from upstander_common.plan import PHASES, PhaseName
 from upstander_common.secure_sum.identity import Trust
 from upstander_server import rounds, spending
+from upstander_server.aggregation import medoid
 from upstander_server.checkpoint import Checkpoint
 from upstander_server.delivery import conclude
 from upstander_server.evaluation import Plateau, ask_for_vectors, measure
@@ -81,14 +82,18 @@ class Run:
         self._checkpoint.save(self._folder)
 
     def _centred(self) -> Vector:
-        """Any site can compute the bundled sentences' mean, so the first good answer is taken."""
+        """A public site is believed. Any other can work the answer out from the bundled sentences,
+        so where sites may be poisoned several are asked, and the most typical answer is taken.
+        """
         plan, model = self._plan, np.zeros(self._layout.size, np.float32)
         centres, request = model[self._layout.centres], messages.request(plan)
-        for node in self._roster.validators() + self._roster.trainers():
-            for found in ask_for_vectors(
-                self._grid, plan, [node], Ask.CENTRE, request, len(centres)
-            ):
-                centres[:] = found
+        trainers, count = self._roster.trainers(), 1 if plan.federation.aggregator == "mean" else 5
+        panels = [[node] for node in self._roster.validators()]
+        panels += [trainers[start : start + count] for start in range(0, len(trainers), count)]
+        for nodes in panels:
+            answers = ask_for_vectors(self._grid, plan, nodes, Ask.CENTRE, request, len(centres))
+            if found := list(answers):
+                centres[:] = medoid(found)
                 return model
         raise UpstanderError("no site could compute the features' centre. See the sites' logs.")
 

@@ -10,7 +10,7 @@ from upstander import Detector
 from upstander.draft import Draft
 from upstander_common.errors import UpstanderError
 from upstander_common.messages import Ask, vector_record
-from upstander_server.aggregation import Total
+from upstander_server.aggregation import Total, medoid
 
 ROWS = messages(600)
 SHARDS, HELD = [ROWS[n:500:5] for n in range(5)], ROWS[500:]
@@ -74,3 +74,9 @@ def test_a_site_that_lies_about_its_size_and_its_update_is_outvoted(
 def test_a_secure_sum_rules_out_what_needs_single_updates(setting):
     with pytest.raises(UpstanderError, match="hides single updates"):
         Draft.load(overrides=["privacy.mode=distributed", f"federation.{setting}"]).plan()
+
+
+def test_a_minority_cannot_choose_the_centres():
+    honest = [np.full(4, value, np.float32) for value in (1.0, 1.1, 0.9)]
+    poisoned = [np.full(4, 1e9, np.float32)] * 2
+    assert medoid([*poisoned, *honest])[0] == pytest.approx(1, abs=0.11)

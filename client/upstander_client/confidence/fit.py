@@ -1,12 +1,12 @@
 """A temperature and thresholds from a site's labelled messages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 from scipy.stats import binom
 
 from upstander_client.confidence.calibration import Calibration, harm_of, logarithms, tempered
@@ -65,15 +65,20 @@ def fit_calibration(
 
 
 def fit_temperature(truth: NDArray[np.int64], scores: NDArray[np.float64]) -> float:
+    return best_temperature(truth, lambda temperature: tempered(scores, temperature))
+
+
+def best_temperature(
+    truth: NDArray[np.int64], scores_at: Callable[[float], NDArray[np.float64]]
+) -> float:
     """By likelihood. The labels are softened by one row's worth, or a file on which the model makes
     no mistake would drive the temperature to zero.
     """
-    logs, rows = logarithms(scores), len(truth)
-    wanted = np.full(scores.shape, 1 / (scores.shape[1] * (rows + 1)))
-    wanted[np.arange(rows), truth] += rows / (rows + 1)
+    rows = len(truth)
 
     def loss(exponent: float) -> float:
-        return float(-(wanted * log_softmax(logs / math.exp(exponent), 1)).sum())
+        logs = logarithms(scores_at(math.exp(exponent)))
+        return float(-rows * logs[np.arange(rows), truth].sum() - logs.mean(1).sum())
 
     return math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
 

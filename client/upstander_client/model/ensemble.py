@@ -10,10 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from upstander_client.model.judge import Judge, settle
 from upstander_client.model.member import Member, Tokens
 from upstander_client.model.windows import windows
+from upstander_common.labels import SOSNET, usually_harmless
 from upstander_common.layout import Layout, Vector
 from upstander_common.plan import Plan
+
+# The name of the output that defers to the judge. No usable row has an empty label.
+DEFER = ""
 
 _BATCH_TOKENS = 2048
 _MAX_HEAD = 200.0
@@ -33,16 +38,24 @@ class Ensemble:
         self.device = device or best_device()
         self.lock = threading.RLock()
         self.labels = plan.model.labels
+        # The judge knows what hostility is, which need not be what other labels are about.
+        judged = plan.training.public_examples and set(self.labels) == set(SOSNET)
+        self.outputs = (*self.labels, DEFER) if judged else self.labels
         sources = plan.model.members
         self.members = [
-            Member(name, source, plan, self.device)
+            Member(name, source, plan, len(self.outputs), self.device)
             for name, source in zip(_short_names(sources), sources, strict=True)
         ]
         self._harmless = [self.labels.index(label) for label in plan.model.harmless_labels]
         self._tensors = {name: t for member in self.members for name, t in member.tensors().items()}
+        self.judge = Judge([m.last_width for m in self.members], self.device) if judged else None
+        self._tensors |= self.judge.tensors() if self.judge else {}
+        calm = [label in usually_harmless(self.labels) for label in self.labels]
+        self._calm = torch.tensor(calm, device=self.device)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
         self.layout = Layout(self.shapes)
-        self.adapted = False
+        self.adapter_values = b""
+        """Tells one setting of the adapters from another. Empty while they are all zero."""
         self._max_b = _MAX_ADAPTER_OUTPUT / (plan.model.adapter_scale * plan.model.rank**0.5)
 
     def tensors(self) -> list[Tensor]:
@@ -60,7 +73,8 @@ class Ensemble:
         with torch.no_grad():
             for name, values in self.layout.split(bounded).items():
                 self._tensors[name].copy_(torch.from_numpy(values))
-        self.adapted = bool(vector[heads:trainable].any())
+        adapters = bounded[heads:trainable]
+        self.adapter_values = adapters.tobytes() if adapters.any() else b""
 
     def reset(self) -> None:
         self.load(np.zeros(self.layout.size, np.float32))
@@ -78,6 +92,11 @@ class Ensemble:
         )
 
     def fuse(self, pooled: Sequence[Tensor]) -> Tensor:
+        """Logits by label."""
+        outputs = self.heads(pooled)
+        return settle(outputs, self.judge.hostility(pooled), self._calm) if self.judge else outputs
+
+    def heads(self, pooled: Sequence[Tensor]) -> Tensor:
         """The mean of the members' logits, scaled so that their number leaves gradients' length."""
         length = len(self.members) ** 0.5
         pairs = zip(self.members, pooled, strict=True)

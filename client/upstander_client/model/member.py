@@ -22,7 +22,9 @@ _SHORTEST = 0.01
 
 
 class Member:
-    def __init__(self, name: str, source: str, plan: Plan, device: torch.device) -> None:
+    def __init__(
+        self, name: str, source: str, plan: Plan, outputs: int, device: torch.device
+    ) -> None:
         model = plan.model
         self.name = name
         folder, self.revision = locate(source, model.revisions.get(source))
@@ -33,6 +35,7 @@ class Member:
         self._rarities = rarity(encoder.vocabulary()).to(device)
         self._blocks = [(encoder.widths[i], w) for i in self._pooled for w in block_weights(i)]
         self._widths = [encoder.widths[i] * len(block_weights(i)) for i in self._pooled]
+        self.last_width = encoder.widths[self._pooled[-1]]
         first = max(0, len(encoder.layers) - model.adapted_layers)
         # ALBERT runs one layer many times, so an adapter leaves nothing frozen below it.
         self.cut = first if encoder.depth == len(encoder.layers) else 0
@@ -51,7 +54,7 @@ class Member:
         for path, target in targets.items():
             a = frozen_a(plan.seed, f"{name}.{path}", model.rank, target.in_features)
             self.adapters[path] = attach_adapter(target, a * model.adapter_scale)
-        self.head = nn.Linear(sum(self._widths) + 1, len(model.labels), bias=False, device=device)
+        self.head = nn.Linear(sum(self._widths) + 1, outputs, bias=False, device=device)
         nn.init.zeros_(self.head.weight)
         self.centre = torch.zeros(sum(self._widths), device=device)
 

@@ -31,7 +31,7 @@ def unit_gradients(
     """
     examples = np.flatnonzero(np.isin(shard.unit_of, units))
     windows = shard.deciding_windows(examples)
-    through_adapters = phase == "adapters" or ensemble.adapted
+    through_adapters = phase == "adapters"
     size = _CHUNK_THROUGH_ADAPTERS if through_adapters else _CHUNK_ON_CACHED_FEATURES
 
     with _recording(ensemble, phase) as parameters:

@@ -37,7 +37,9 @@ class Shard:
         self.units = len(by_unit)
         self.unit_sizes: Indices = np.array([len(unit) for unit in by_unit.values()], np.int64)
         self.unit_of: Indices = np.repeat(np.arange(self.units), self.unit_sizes)
-        self.labels: Indices = np.array([ensemble.labels.index(e.label) for e in ordered], np.int64)
+        self.labels: Indices = np.array(
+            [ensemble.outputs.index(e.label) for e in ordered], np.int64
+        )
         by_example = [ensemble.windows(example.text) for example in ordered]
         self._windows = [window for parts in by_example for window in parts]
         self._counts: Indices = np.array([len(parts) for parts in by_example], np.int64)
@@ -46,12 +48,15 @@ class Shard:
         self.lengths: Indices = np.array([len(tokens) for tokens in self._tokens[0]], np.int64)
         ensemble.reset()
         costs = [member.encoder.cost for member in ensemble.members]
-        self._frozen = []
+        self.frozen: list[Tensor] = []
+        """Each member's pooled states without adapters, a row for each window."""
         for number, member in enumerate(ensemble.members):
             tokens = self._tokens[number]
-            self._frozen.append(torch.empty(len(tokens), len(member.centre)))
-            for share in self._encode(member, tokens, self._frozen[-1], adapters):
+            self.frozen.append(torch.empty(len(tokens), len(member.centre)))
+            for share in self._encode(member, tokens, self.frozen[-1], adapters):
                 progress((sum(costs[:number]) + share * costs[number]) / sum(costs))
+        self._adapted: list[Tensor] = []
+        self._adapted_to, self._stale = b"", np.ones(len(self._windows), bool)
         progress(1.0)
 
     def __len__(self) -> int:
@@ -82,22 +87,44 @@ class Shard:
             done += sum(len(tokens[i]) for i in batch)
             yield done / total
 
+    def by_window(self, values: Sequence[bool]) -> Tensor:
+        """Each example's value, repeated for each of its windows."""
+        return torch.from_numpy(np.repeat(values, self._counts))
+
     def centres(self) -> dict[str, Tensor]:
         """The mean pooled states. Only for public data: this is not noised."""
         members = self._ensemble.members
-        return {f"{m.name}.centre": f.mean(0) for m, f in zip(members, self._frozen, strict=True)}
+        return {f"{m.name}.centre": f.mean(0) for m, f in zip(members, self.frozen, strict=True)}
 
     def logits(self, windows: Indices, through_adapters: bool) -> Tensor:
+        """The heads' outputs. Only with `through_adapters` can a gradient reach the adapters."""
+        pooled = self._resumed(windows) if through_adapters else self._pooled(windows)
+        return self._ensemble.heads(pooled)
+
+    def _pooled(self, windows: Indices) -> list[Tensor]:
+        """A window runs through the adapters once for as long as their values stay the same."""
+        ensemble, pooled = self._ensemble, self.frozen
+        if ensemble.adapter_values:
+            if self._adapted_to != ensemble.adapter_values:
+                self._adapted_to, self._stale[:] = ensemble.adapter_values, True
+                self._adapted = self._adapted or [torch.empty_like(f) for f in self.frozen]
+            pooled, stale = self._adapted, windows[self._stale[windows]]
+            for batch in batches_by_length([self._tokens[0][i] for i in stale]):
+                with torch.no_grad():
+                    for kept, states in zip(pooled, self._resumed(stale[batch]), strict=True):
+                        kept[torch.from_numpy(stale[batch])] = states.cpu()
+                self._stale[stale[batch]] = False
+        return [states[torch.from_numpy(windows)].to(ensemble.device) for states in pooled]
+
+    def _resumed(self, windows: Indices) -> list[Tensor]:
         device, pooled = self._ensemble.device, []
-        parts = zip(self._ensemble.members, self._tokens, self._frozen, strict=True)
+        parts = zip(self._ensemble.members, self._tokens, self.frozen, strict=True)
         for member, tokens, frozen in parts:
+            prefixes = [self._cache.prefix(member, self._windows[i]) for i in windows]
+            prefix = pad_sequence(prefixes, batch_first=True).to(device).float()
             states = frozen[torch.from_numpy(windows)].to(device)
-            if through_adapters:
-                prefixes = [self._cache.prefix(member, self._windows[i]) for i in windows]
-                prefix = pad_sequence(prefixes, batch_first=True).to(device).float()
-                states = member.resume([tokens[i] for i in windows], prefix, states)
-            pooled.append(states)
-        return self._ensemble.fuse(pooled)
+            pooled.append(member.resume([tokens[i] for i in windows], prefix, states))
+        return pooled
 
     def deciding_windows(self, examples: Indices) -> Indices:
         """The one window of each example that gives its verdict, and so its gradient."""
@@ -124,11 +151,7 @@ class Shard:
     def _scored(self, windows: Indices) -> Tensor:
         ensemble = self._ensemble
         logits = torch.empty(len(windows), len(ensemble.labels), device=ensemble.device)
-        if ensemble.adapted:
-            for batch in batches_by_length([self._tokens[0][i] for i in windows]):
-                logits[batch] = self.logits(windows[batch], True)
-        else:
-            for start in range(0, len(windows), _CACHED_BATCH):
-                part = slice(start, start + _CACHED_BATCH)
-                logits[part] = self.logits(windows[part], False)
+        for start in range(0, len(windows), _CACHED_BATCH):
+            part = slice(start, start + _CACHED_BATCH)
+            logits[part] = ensemble.fuse(self._pooled(windows[part]))
         return logits

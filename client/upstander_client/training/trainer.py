@@ -15,6 +15,9 @@ from upstander_common.layout import Vector
 from upstander_common.messages import Task
 from upstander_common.plan import PhaseName, ResolvedPlan
 
+# Public sentences in a step, on average. Their weight does not depend on it.
+_PUBLIC_BATCH: dict[PhaseName, int] = {"heads": 128, "adapters": 12}
+
 
 def count_deviation(plan: ResolvedPlan) -> float:
     """The noise in a shard size that is added up from a noised label count."""
@@ -66,8 +69,9 @@ class Trainer:
         self._ensemble.load(vector)
         total = self._batch_sum(self._shard, event.sample_rate, phase)
         if self._public:
-            weight = plan.training.public_weight * self._size / self._public.units
-            total += weight * self._batch_sum(self._public, event.sample_rate, phase)
+            batch = min(_PUBLIC_BATCH[phase], self._public.units)
+            weight = plan.training.public_weight * event.sample_rate * self._size / batch
+            total += weight * self._batch_sum(self._public, batch / self._public.units, phase)
         return self._randomness.add_noise(total, event.noise_multiplier * plan.privacy.clip)
 
     def _batch_sum(self, shard: Shard, rate: float, phase: PhaseName) -> NDArray[np.float64]:

@@ -1,17 +1,25 @@
 """What the sites in one process share: the frozen weights and the bundled public sentences."""
 
 import threading
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from upstander_client.data.bundled import bundled_examples
 from upstander_client.data.clean import Example
-from upstander_client.model.ensemble import Ensemble
+from upstander_client.data.frames import public_sentences
+from upstander_client.data.table import Row
+from upstander_client.model.ensemble import DEFER, Ensemble
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason, Rejected
-from upstander_common.labels import SOSNET
+from upstander_common.layout import Vector
 from upstander_common.plan import ResolvedPlan
+
+# Every site encodes these, whereas one site encodes all the sentences for the judge.
+_DEFERRED_EVERY = 5
 
 _lock = threading.Lock()
 _current: dict[str, "Workshop"] = {}
@@ -37,15 +45,32 @@ class Workshop:
 
     @cached_property
     def public_examples(self) -> Shard | None:
-        """The bundled sentences have SOSNet's labels, so only such a model can train on them."""
-        if not self.plan.training.public_examples or set(self.plan.model.labels) != set(SOSNET):
+        """The sentences on which the heads learn to defer, if the model has a judge."""
+        if not self.ensemble.judge:
             return None
-        adapters = self.plan.rounds("adapters") > 0
-        return Shard(bundled_examples(), self.ensemble, FeatureCache(None), adapters)
+        examples = _examples(list(public_sentences())[::_DEFERRED_EVERY], DEFER)
+        return Shard(examples, self.ensemble, FeatureCache(None), self.plan.rounds("adapters") > 0)
 
-    @cached_property
-    def reference(self) -> Shard:
-        """Text to centre the features on when no site has public data. Its labels are not used."""
-        label = self.plan.model.labels[0]
-        examples = [Example(replace(e.row, label=label), e.text) for e in bundled_examples()]
-        return self.public_examples or Shard(examples, self.ensemble, FeatureCache(None), False)
+    def untrained(self, public: Shard | None) -> Vector:
+        """The end of the vector: the centres and the judge.
+
+        Guarantee: it depends on `public`, which is a public site's data, and on bundled text alone.
+        A site's cache is not used, since its rounding errors depend on the site's messages.
+        """
+        ensemble = self.ensemble
+        if not public:
+            examples = _examples((e.text for e in bundled_examples()), ensemble.labels[0])
+            public = Shard(examples, ensemble, FeatureCache(None), False)
+        tensors = public.centres()
+        if ensemble.judge:
+            sentences = public_sentences()
+            shard = Shard(_examples(sentences, DEFER), ensemble, FeatureCache(None), False)
+            hostile = shard.by_window(list(sentences.values()))
+            tensors |= ensemble.judge.fitted(shard.frozen, hostile, self.plan.seed)
+        names = [name for name in ensemble.layout.names() if name in tensors]
+        return np.concatenate([tensors[name].numpy().ravel() for name in names])
+
+
+def _examples(texts: Iterable[str], label: str) -> list[Example]:
+    """Each is its own unit, so that a shard keeps them in this order."""
+    return [Example(Row(n, text, label, str(n)), text) for n, text in enumerate(texts)]

@@ -1,0 +1,92 @@
+"""Whether a plain statement is hostile, learned from the public sentences alone.
+
+SOSNet's labels reward the topic, so a head trained on them takes a group's name for abuse. Heads
+therefore get one more output, with which they defer to the judge.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_HIDDEN = 24
+# Blocks have unit length. This makes their values large enough for the usual initial weights.
+_GAIN = 8.0
+_SHORTEST = 0.01
+
+_STEPS = 800
+_BATCH = 256
+_STEP_SIZE = 5e-3
+_WEIGHT_DECAY = 0.05
+_DROPOUT = 0.6
+# Nearly half of the public sentences are hostile, and far fewer of a site's messages are.
+_LENIENCY = 1.5
+
+
+class Judge:
+    """One hidden layer on each member's last block: negation is not linear in those."""
+
+    def __init__(self, widths: Sequence[int], device: torch.device) -> None:
+        self._widths = list(widths)
+        self._centre = torch.zeros(sum(widths), device=device)
+        # The last row of each is its bias.
+        self._hidden = torch.zeros(sum(widths) + 1, _HIDDEN, device=device)
+        self._output = torch.zeros(_HIDDEN + 1, device=device)
+
+    def tensors(self) -> dict[str, Tensor]:
+        named = {"centre": self._centre, "hidden": self._hidden, "output": self._output}
+        return {f"judge.{name}": tensor for name, tensor in named.items()}
+
+    def hostility(self, pooled: Sequence[Tensor]) -> Tensor:
+        """In log-odds."""
+        features = self._features(self._last_blocks(pooled), self._centre)
+        return _forward(features, self._hidden, self._output)
+
+    def fitted(self, pooled: Sequence[Tensor], hostile: Tensor, seed: int) -> dict[str, Tensor]:
+        """Values for `tensors`. Only for public data: nothing here is clipped or noised."""
+        blocks, dice = self._last_blocks(pooled), torch.Generator().manual_seed(seed)
+        centre = blocks.mean(0)
+        features = self._features(blocks, centre)
+        hidden, output = (
+            (torch.randn(like.shape, generator=dice) / (3 * len(like)) ** 0.5).requires_grad_()
+            for like in (self._hidden, self._output)
+        )
+        optimiser = torch.optim.AdamW([hidden, output], _STEP_SIZE, weight_decay=_WEIGHT_DECAY)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, _STEPS)
+        for batch in torch.randint(len(features), (_STEPS, _BATCH), generator=dice):
+            kept = torch.rand(_BATCH, features.shape[1], generator=dice) > _DROPOUT
+            logits = _forward(features[batch] * kept / (1 - _DROPOUT), hidden, output)
+            optimiser.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(
+                logits, hostile[batch].float()
+            ).backward()
+            optimiser.step()
+            schedule.step()
+        hidden, output = hidden.detach(), output.detach()
+        output[-1] -= _LENIENCY
+        return dict(zip(self.tensors(), (centre, hidden, output), strict=True))
+
+    def _last_blocks(self, pooled: Sequence[Tensor]) -> Tensor:
+        return torch.cat([p[:, -w:] for p, w in zip(pooled, self._widths, strict=True)], 1)
+
+    def _features(self, blocks: Tensor, centre: Tensor) -> Tensor:
+        centred = (blocks - centre).split(self._widths, 1)
+        return _GAIN * torch.cat([nn.functional.normalize(b, eps=_SHORTEST) for b in centred], 1)
+
+
+def _forward(features: Tensor, hidden: Tensor, output: Tensor) -> Tensor:
+    return nn.functional.gelu(features @ hidden[:-1] + hidden[-1]) @ output[:-1] + output[-1]
+
+
+def settle(outputs: Tensor, hostility: Tensor, harmless: Tensor) -> Tensor:
+    """Logits by label, after the last output's probability is dealt out among the others.
+
+    The judge parts it between the harmless and the harmful labels, and the heads within each part.
+    """
+    logits, deferred = outputs[:, :-1], outputs[:, -1:]
+    calm, harsh = (
+        logits.masked_fill(m, -torch.inf).logsumexp(1, True) for m in (~harmless, harmless)
+    )
+    odds = torch.where(harmless, -hostility[:, None], hostility[:, None])
+    gain = deferred - nn.functional.softplus(-odds) - torch.where(harmless, calm, harsh)
+    return logits + nn.functional.softplus(gain)
