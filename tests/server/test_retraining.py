@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.harness import in_background, oracle_epsilon
-from tests.tiny import messages
+from tests.tiny import examples, messages
+from upstander_client.data.split import position
 from upstander_client.dial import wait_for_new_run
 from upstander_common import versions
 from upstander_common.errors import UpstanderError
@@ -60,7 +61,10 @@ def test_without_public_data_the_noised_scores_decide_within_the_same_epsilon(fe
     for name in fed.names:
         fed.set_policy(name, epsilon=30)
     fed.run(SHARDS)
-    fed.run(SWAPPED, new_run=True)
+    # Only the held-out rows keep their labels.
+    held = {e.row.text: e.label for e in examples(ROWS) if position(e.unit) < 0.3}
+    misled = {n: [(t, held.get(t, wrong)) for t, wrong in rows] for n, rows in SWAPPED.items()}
+    fed.run(misled, new_run=True)
     assert [v.record.promoted for v in versions.versions(fed.out / "site-02")] == [True, False]
     spent = fed.privacy()
     assert [item["kind"] for item in spent["sent"]].count("held-out score") == 3

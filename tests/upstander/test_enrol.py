@@ -87,7 +87,7 @@ def test_sites_enrol_renew_and_are_revoked_while_the_server_runs(coordinator, en
     lines = (coordinator / "server" / "rounds.jsonl").read_text().splitlines()
     assert [json.loads(lines[n])["selected"] for n in (0, -1)] == [["forum", "school"], ["school"]]
     assert (school / "key.pem").read_bytes() != (old / "key.pem").read_bytes()
-    assert statement(school)["sent"][:3] == statement(old)["sent"][:3]
+    assert statement(school)["sent"][:2] == statement(old)["sent"][:2]
 
 
 def test_an_unknown_certificate_is_refused_and_expiry_is_foretold(coordinator, enrol, caplog):

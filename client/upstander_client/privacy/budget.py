@@ -24,9 +24,7 @@ class Budget:
         self.order = first.order if first else accountant.best_order(policy.epsilon, policy.delta)
 
     def open_run(self, plan: ResolvedPlan) -> None:
-        noise = plan.resolved.noise
-        planned = [training_events(plan, noise), held_out_events(plan, noise)]
-        self._ledger.open_run(plan, self.order, planned)
+        self._ledger.open_run(plan, self.order, _planned(plan))
 
     def admitted(self, plan: ResolvedPlan, tags: Iterable[bytes]) -> set[bytes]:
         """The units that can afford the whole run. Each is judged on its own history alone."""
@@ -50,16 +48,21 @@ class Budget:
         if not earlier or plan.privacy.mode == "off":
             return True  # Consent has checked the run by itself against the policy.
         total = sum(self._charge(run, events) for run, events in earlier.items())
-        return self._to_epsilon(total + self._planned(plan.digest)) <= self._policy.epsilon
+        return self._to_epsilon(total + self._most(_planned(plan))) <= self._policy.epsilon
 
     def _charge(self, run: str, events: Sequence[Event]) -> float:
         """A run that only the tighter PRV accountant could admit is its units' only run."""
-        if self._to_epsilon(self._planned(run)) > self._policy.epsilon:
+        if self._to_epsilon(self._most(self._ledger.runs[run].planned)) > self._policy.epsilon:
             return math.inf
         return accountant.renyi(events, self.order)
 
-    def _planned(self, run: str) -> float:
-        return max(accountant.renyi(e, self.order) for e in self._ledger.runs[run].planned)
+    def _most(self, planned: Iterable[Sequence[Event]]) -> float:
+        return max(accountant.renyi(events, self.order) for events in planned)
 
     def _to_epsilon(self, divergence: float) -> float:
         return accountant.renyi_to_epsilon(divergence, self.order, self._policy.delta)
+
+
+def _planned(plan: ResolvedPlan) -> list[list[Event]]:
+    noise = plan.resolved.noise
+    return [training_events(plan, noise), held_out_events(plan, noise)]
