@@ -98,3 +98,13 @@ def cli(monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def tiny(members):
     return ["--set", f"model.members={members}", "--set", "model.adapted_layers=1"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture share a process: a file, or all of a folder named here."""
+    items.sort(key=lambda item: item.path.parent.name != "deploy")  # The longest goes first.
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in ("deploy", "moderation", "upstander") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))

@@ -34,8 +34,8 @@ def objection(policy: Policy, plan: ResolvedPlan) -> str | None:
 def _objections(policy: Policy, plan: ResolvedPlan) -> Iterator[str]:
     privacy = plan.privacy
     for name in plan.model.members:
-        pinned = f"{name}@{plan.model.revisions.get(name, '')}"
-        if name not in plan.model.revisions or not {name, pinned} & set(policy.encoders):
+        pinned = f"{name}@{plan.model.revisions[name]}"
+        if not {name, pinned} & set(policy.encoders):
             yield f"the encoder {pinned!r} is not among the policy's encoders"
     if policy.public:
         return

@@ -30,7 +30,10 @@ DEMANDS = {
     "no privacy": (lambda p: edited(p, privacy={"mode": "off", "epsilon": None}), "modes"),
     "another unit": (lambda p: edited(p, privacy={"unit": "author"}), "unit"),
     "a smaller sum": (lambda p: edited(p, federation={"threshold": 6}), "min_sites is 7"),
-    "another encoder": (lambda p: edited(p, model={"members": ("evil/model",)}), "evil/model"),
+    "another encoder": (
+        lambda p: edited(p, model={"members": ("evil/model",), "revisions": {"evil/model": "1"}}),
+        "evil/model",
+    ),
     "another revision": (
         lambda p: edited(p, model={"revisions": dict.fromkeys(p.model.members, "main")}),
         "@main",
