@@ -80,6 +80,6 @@ class AdapterPhase(Phase):
 
 class Training(Settings):
     public_examples: bool = True
-    public_weight: float = Field(default=0.02, gt=0, le=10)
+    public_weight: float = Field(default=0.1, gt=0, le=10)
     heads: Phase = Phase()
     adapters: AdapterPhase = AdapterPhase()

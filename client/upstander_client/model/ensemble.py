@@ -93,8 +93,10 @@ class Ensemble:
 
     def fuse(self, pooled: Sequence[Tensor]) -> Tensor:
         """Logits by label."""
-        outputs = self.heads(pooled)
-        return settle(outputs, self.judge.hostility(pooled), self._calm) if self.judge else outputs
+        outputs, judge = self.heads(pooled), self.judge
+        return (
+            settle(outputs, judge.pull, judge.hostility(pooled), self._calm) if judge else outputs
+        )
 
     def heads(self, pooled: Sequence[Tensor]) -> Tensor:
         """The mean of the members' logits, scaled so that their number leaves gradients' length."""

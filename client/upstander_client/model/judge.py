@@ -21,6 +21,9 @@ _WEIGHT_DECAY = 0.05
 _DROPOUT = 0.6
 # Nearly half of the public sentences are hostile, and far fewer of a site's messages are.
 _LENIENCY = 1.5
+# Added to the log-odds of deferring. The heads have seen few public sentences beside the sites'
+# messages, and would keep a statement that is only somewhat like them.
+_PULL = 1.5
 
 
 class Judge:
@@ -32,10 +35,11 @@ class Judge:
         # The last row of each is its bias.
         self._hidden = torch.zeros(sum(widths) + 1, _HIDDEN, device=device)
         self._output = torch.zeros(_HIDDEN + 1, device=device)
+        self.pull = torch.zeros(1, device=device)
 
     def tensors(self) -> dict[str, Tensor]:
         named = {"centre": self._centre, "hidden": self._hidden, "output": self._output}
-        return {f"judge.{name}": tensor for name, tensor in named.items()}
+        return {f"judge.{name}": tensor for name, tensor in (named | {"pull": self.pull}).items()}
 
     def hostility(self, pooled: Sequence[Tensor]) -> Tensor:
         """In log-odds."""
@@ -64,7 +68,8 @@ class Judge:
             schedule.step()
         hidden, output = hidden.detach(), output.detach()
         output[-1] -= _LENIENCY
-        return dict(zip(self.tensors(), (centre, hidden, output), strict=True))
+        values = (centre, hidden, output, torch.tensor([_PULL]))
+        return dict(zip(self.tensors(), values, strict=True))
 
     def _last_blocks(self, pooled: Sequence[Tensor]) -> Tensor:
         return torch.cat([p[:, -w:] for p, w in zip(pooled, self._widths, strict=True)], 1)
@@ -78,12 +83,12 @@ def _forward(features: Tensor, hidden: Tensor, output: Tensor) -> Tensor:
     return nn.functional.gelu(features @ hidden[:-1] + hidden[-1]) @ output[:-1] + output[-1]
 
 
-def settle(outputs: Tensor, hostility: Tensor, harmless: Tensor) -> Tensor:
+def settle(outputs: Tensor, pull: Tensor, hostility: Tensor, harmless: Tensor) -> Tensor:
     """Logits by label, after the last output's probability is dealt out among the others.
 
     The judge parts it between the harmless and the harmful labels, and the heads within each part.
     """
-    logits, deferred = outputs[:, :-1], outputs[:, -1:]
+    logits, deferred = outputs[:, :-1], outputs[:, -1:] + pull
     calm, harsh = (
         logits.masked_fill(m, -torch.inf).logsumexp(1, True) for m in (~harmless, harmless)
     )

@@ -19,14 +19,18 @@ HARMLESS = torch.tensor([True, False, False])
 
 
 def test_the_deferred_probability_is_parted_by_the_judge_and_then_by_the_heads():
-    outputs = torch.tensor([[0.1, 0.3, 0.1, 0.5]]).log()
-    settled = settle(outputs, torch.tensor([0.8]).logit(), HARMLESS).softmax(1)
+    outputs = torch.tensor([[0.1, 0.3, 0.1, 0.25]]).log()
+    settled = settle(
+        outputs, torch.tensor([2.0]).log(), torch.tensor([0.8]).logit(), HARMLESS
+    ).softmax(1)
     assert settled[0].tolist() == pytest.approx([0.1 + 0.1, 0.3 + 0.3, 0.1 + 0.1])
 
 
 def test_heads_that_do_not_defer_are_left_as_they_are():
     outputs = torch.tensor([[1.0, 2.0, 3.0, -60.0]])
-    assert settle(outputs, torch.tensor([9.0]), HARMLESS)[0].tolist() == pytest.approx([1, 2, 3])
+    assert settle(outputs, torch.zeros(1), torch.tensor([9.0]), HARMLESS)[
+        0
+    ].tolist() == pytest.approx([1, 2, 3])
 
 
 def test_the_judge_learns_what_no_linear_head_could():
@@ -69,7 +73,9 @@ def test_a_private_sites_judge_does_not_depend_on_its_data(federation):
     assert answers[0].tobytes() == answers[1].tobytes()
     vector = np.zeros(fed.layout.size, np.float32)
     vector[fed.layout.centres] = answers[0]
-    assert all(fed.layout.split(vector)[f"judge.{n}"].any() for n in ("centre", "hidden", "output"))
+    assert all(
+        fed.layout.split(vector)[f"judge.{n}"].any() for n in ("centre", "hidden", "output", "pull")
+    )
 
 
 def test_exports_and_gradients_go_through_the_judge(make_plan, tmp_path):
