@@ -1,12 +1,13 @@
 """Accuracy when one site in ten is poisoned, under each aggregator.
 
-A poisoned site claims ten times its rows, and sends its update reversed and a thousand times too
-long, which the server cuts down to the norm bound. The sites are real clients, on loopback.
+A "loud" site claims ten times its rows, and sends its update reversed and a thousand times too
+long. A "quiet" one only reverses it. The sites are real clients, on loopback.
 """
 
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,30 +24,32 @@ from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
 from upstander_client.responder import Responder
 from upstander_client.site import Site
+from upstander_common.errors import Reason
 from upstander_common.folders import ROUNDS, site_names
 from upstander_common.messages import Ask, vector_record
 from upstander_common.plan import Plan
 from upstander_server.app import serve
 from upstander_server.rounds import read_rounds
 
-_FACTORS = {Ask.JOIN: 10, Ask.TRAIN: -1000}
+ATTACKS = {"none": {}, "loud": {Ask.JOIN: 10, Ask.TRAIN: -1000}, "quiet": {Ask.TRAIN: -1}}
 
 
-def poison(message: Message, context: Context, answer: ClientAppCallable) -> Message:
-    reply, factor = answer(message, context), _FACTORS.get(Ask(message.metadata.message_type))
+def poison(attack: str, message: Message, context: Context, answer: ClientAppCallable) -> Message:
+    reply = answer(message, context)
+    factor = ATTACKS[attack].get(Ask(message.metadata.message_type))
     if factor is None or reply.has_error():
         return reply
     values = np.frombuffer(reply.content["vector"]["v"].data, "<f4") * factor
     return Message(RecordDict({"vector": vector_record(values)}), reply_to=message)
 
 
-def run(corpus: Corpus, draft: Plan, out: Path, poisoned: bool, cache: Path) -> dict[str, float]:
+def run(corpus: Corpus, draft: Plan, out: Path, attack: str, cache: Path) -> dict[str, float]:
     plan, names = prepare(corpus, draft, out, ("127.0.0.1", 7461), Console(quiet=True))
-    bad = site_names(plan.federation.clients)[::10] if poisoned else []
+    bad = site_names(plan.federation.clients)[::10] if ATTACKS[attack] else []
 
     def client(name: str) -> None:
         with Site(out / name, out / name / SHARD, cache=cache) as site:
-            mods = [poison] * (name in bad) + [dropping_out(plan, name)]
+            mods = [partial(poison, attack)] * (name in bad) + [dropping_out(plan, name)]
             take_part(SiteApp(Responder(site), mods))
 
     with ThreadPoolExecutor(len(names)) as pool:
@@ -54,9 +57,15 @@ def run(corpus: Corpus, draft: Plan, out: Path, poisoned: bool, cache: Path) -> 
         serve(out / "server")
         list(clients)
     lines = read_rounds(out / "server" / ROUNDS)
+    over = [
+        name
+        for line in lines
+        for name in line["selected"]
+        if name in line["shortened"] or line["reasons"].get(name) == Reason.OUT_OF_RANGE.words
+    ]
     return {
         "validation_accuracy": lines[-1]["accuracy"]["value"],
-        "honest_updates_shortened": sum(len(set(line["shortened"]) - set(bad)) for line in lines),
+        "honest_updates_over_the_bound": sum(name not in bad for name in over),
     }
 
 
@@ -67,14 +76,15 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="as simulate's")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--aggregators", nargs="+", default=["mean", "trimmed_mean", "median"])
+    parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=list(ATTACKS))
     arguments = parser.parse_args()
     corpus = Corpus.read([arguments.data / "train.csv"], arguments.data / "val.csv")
     for aggregator in arguments.aggregators:
         draft = Draft.load(overrides=[f"federation.aggregator={aggregator}", *arguments.set])
         plan = draft.with_defaults(simulation_defaults(corpus.labels, validated=True)).plan()
-        for kind in ("honest", "poisoned"):
+        for kind in arguments.attacks:
             out, cache = arguments.out / f"{aggregator}-{kind}", arguments.cache
-            result = run(corpus, plan, out, kind == "poisoned", cache or arguments.out / "cache")
+            result = run(corpus, plan, out, kind, cache or arguments.out / "cache")
             print(aggregator, kind, json.dumps(result), flush=True)
 
 

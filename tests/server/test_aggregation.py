@@ -59,6 +59,14 @@ def test_one_huge_update_is_shortened_and_no_honest_one_is(federation):
     assert np.abs(fed.model()).max() < 20
 
 
+@pytest.mark.parametrize("own_bound", [False, True])
+def test_a_robust_aggregator_leaves_out_only_what_no_honest_site_could_send(federation, own_bound):
+    settings = ["federation.aggregator=median", *["federation.max_update_norm=1000"] * own_bound]
+    lines = federation(*FIVE, *settings).run(SHARDS, {"site-02": [scaling(TRAIN=-1e6)]})
+    expected = ({}, ["site-02"]) if own_bound else ({"site-02": "out of range"}, [])
+    assert [(line["reasons"], line["shortened"]) for line in lines] == [expected] * 12
+
+
 @pytest.mark.parametrize(
     ("aggregator", "survives"), [("mean", False), ("trimmed_mean", True), ("median", True)]
 )

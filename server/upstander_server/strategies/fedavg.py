@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from upstander_common import messages
+from upstander_common.errors import Reason, Rejected
 from upstander_common.layout import Layout
 from upstander_common.messages import Ask, Task
 from upstander_common.plan import PhaseName, ResolvedPlan
@@ -67,6 +68,10 @@ class FedAvg(Strategy):
             change = messages.read_vector(content.get("vector"), self.size)
             weight, length = self.roster.weights[node], float(np.linalg.norm(change))
             if length > (bound := norm_bound(self.plan, self.phase, weight, rate, self.size)):
+                settings = self.plan.federation
+                if settings.aggregator != "mean" and not settings.max_update_norm:
+                    # No honest site sent this. Trimmed, it would still tip every value its way.
+                    raise Rejected(Reason.OUT_OF_RANGE)
                 change *= bound / length
                 self.round.shortened.append(node)
             total.add(change, weight)
