@@ -13,7 +13,6 @@ from upstander_client.model.member import Member
 _STEPS = (16, 64, 256)
 _TOLERANCE = 0.05
 _BATCH_TOKENS = 512
-BASE = "pad"
 
 
 def integrated_gradients(
@@ -49,7 +48,7 @@ def integrated_gradients(
 
 
 class _Reading:
-    """A passage as one member's tokens. In the baseline, the words' tokens are blanked out."""
+    """A passage as one member's tokens. In the baseline, the words' tokens are masked."""
 
     def __init__(self, member: Member, passage: Passage) -> None:
         self._member, encoder = member, member.encoder
@@ -64,12 +63,8 @@ class _Reading:
         self._terms = passage.terms[overlaps.argmax(1)]
         self.embeddings = self._layer(torch.tensor([self.ids], device=encoder.device))
         self.baseline = self.embeddings.clone()
-        t = encoder._tokeniser
-        self.baseline[0, torch.from_numpy(self._in_word)] = {
-            "pad": self._layer.weight[t.pad_token_id],
-            "mask": self._layer.weight[t.mask_token_id],
-            "zero": 0.0,
-        }[BASE]
+        blank = encoder._tokeniser.mask_token_id or encoder._tokeniser.pad_token_id
+        self.baseline[0, torch.from_numpy(self._in_word)] = self._layer.weight[blank]
 
     def pooled(self, embeddings: Tensor) -> Tensor:
         with self._layer.register_forward_hook(lambda *_: embeddings):
