@@ -6,6 +6,7 @@ long. A "quiet" one only reverses it. The sites are real clients, on loopback.
 
 import argparse
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -44,7 +45,9 @@ def poison(attack: str, message: Message, context: Context, answer: ClientAppCal
 
 
 def run(corpus: Corpus, draft: Plan, out: Path, attack: str, cache: Path) -> dict[str, float]:
-    plan, names = prepare(corpus, draft, out, ("127.0.0.1", 7461), Console(quiet=True))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    plan, names = prepare(corpus, draft, out, address, Console(quiet=True))
     bad = site_names(plan.federation.clients)[::10] if ATTACKS[attack] else []
 
     def client(name: str) -> None:
