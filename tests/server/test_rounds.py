@@ -27,6 +27,8 @@ ROWS = messages(400)
 SHARDS = [ROWS[:100], ROWS[100:160], ROWS[160:300]]
 HELD = ROWS[300:]
 OFF = "privacy.mode=off"
+# Sampling is secret, and a batch of a few rows would make an accuracy differ from run to run.
+WHOLE_BATCHES = "training.adapters.sample_rate=1"
 HEADS_ONLY = "training.adapters.share_of_rounds=0"
 
 
@@ -115,7 +117,7 @@ def test_fedsgd_over_several_clients_equals_one_centralised_step(federation, sec
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedsgd"])
 def test_each_strategy_learns_and_trains_the_adapters(federation, strategy):
-    fed = federation(OFF, f"federation.strategy={strategy}", "federation.rounds=15")
+    fed = federation(OFF, WHOLE_BATCHES, f"federation.strategy={strategy}", "federation.rounds=15")
     lines = fed.run(SHARDS)
     assert [line["phase"] for line in lines] == ["heads"] * 12 + ["adapters"] * 3
     assert accuracy(fed) > 0.95
