@@ -62,7 +62,9 @@ class CuriousServer:
         each = (
             unit_gradients(self.ensemble, shard, np.array([i]), "heads") for i in range(len(shard))
         )
-        return torch.nn.functional.normalize(torch.cat([r for rows in each for r in rows])).numpy()
+        return torch.nn.functional.normalize(
+            torch.cat([g.rows() for chunks in each for _, g in chunks])
+        ).numpy()
 
     def observe(
         self,

@@ -6,7 +6,6 @@ long. A "quiet" one only reverses it. The sites are real clients, on loopback.
 
 import argparse
 import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from rich.console import Console
 from upstander.cli.federate import simulation_defaults
 from upstander.draft import Draft
 from upstander.simulation.corpus import Corpus
+from upstander.simulation.processes import free_port
 from upstander.simulation.run import prepare
 from upstander.simulation.worker import SHARD, dropping_out
 from upstander_client.app import SiteApp
@@ -45,8 +45,7 @@ def poison(attack: str, message: Message, context: Context, answer: ClientAppCal
 
 
 def run(corpus: Corpus, draft: Plan, out: Path, attack: str, cache: Path) -> dict[str, float]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
+    address = "127.0.0.1", free_port()
     plan, names = prepare(corpus, draft, out, address, Console(quiet=True))
     bad = site_names(plan.federation.clients)[::10] if ATTACKS[attack] else []
 

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import grpc
 import numpy as np
@@ -40,6 +41,7 @@ class IdleSite:
     def __init__(self, folder: Path, plan: ResolvedPlan) -> None:
         self._keys, self._target = Credentials.read(folder), SiteSettings.of(folder).target
         self._plan, self._update = plan, _UPDATE[: _VALUES[plan.secure]]
+        self._trust = Trust(self._keys.authority)
 
     async def take_part(self) -> None:
         keys = self._keys
@@ -72,7 +74,7 @@ class IdleSite:
         plan, parcel, signer = self._plan, messages.read_parcel(request), Signer(self._keys)
         if ask is Ask.ADVERTISE:
             terms = sum_context(plan, messages.read_task(request)), plan.threshold
-            self._party = Party(signer, Trust(self._keys.authority), *terms, plan.sites_per_round)
+            self._party = Party(signer, self._trust, *terms, plan.sites_per_round)
             return {signer.name: self._party.advert}
         if ask is Ask.MASK:
             self._party.receive(parcel)
@@ -91,7 +93,7 @@ def full_size_plan(sites: int, rounds: int, secure: bool) -> ResolvedPlan:
     return plan.model_copy(update={"resolved": plan.resolved.model_copy(update=tensors)})
 
 
-async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, float]:
+async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, Any]:
     provision(out, plan, "127.0.0.1", port, public_site=False)
     names, command = site_names(plan.federation.clients), [sys.executable, "-m", "upstander"]
     sites = [IdleSite(out / name, plan) for name in names]
@@ -118,6 +120,7 @@ async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, float]:
         "sites": len(names),
         "update_bytes": lines[-1]["largest_update_bytes"],
         "round_seconds": seconds,
+        "each_round_seconds": [line["seconds"] for line in lines[1:]],
         "milliseconds_a_site": round(1000 * seconds / len(names), 1),
         "server_cpu_seconds_a_round": round(
             (cpu[len(lines)] - cpu[min(cpu.keys() - {0})]) / later, 2

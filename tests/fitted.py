@@ -19,7 +19,9 @@ def save_fitted(folder, plan, seed=0):
     truth = torch.tensor([ensemble.labels.index(label) for label in labels])
     with torch.no_grad():
         pooled = [m.encode(m.encoder.tokenise(texts))[0] for m in ensemble.members]
-    optimiser = torch.optim.Adam(ensemble.tensors(), lr=0.3)
+    optimiser = torch.optim.Adam(
+        [t.requires_grad_() for t in ensemble.trained("heads").values()], lr=0.3
+    )
     for _ in range(100):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(ensemble.fuse(pooled), truth).backward()

@@ -3,7 +3,7 @@
 import copy
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ Values = dict[str, Any]
 class Draft:
     values: Values
     source: str
+    suggested: Values = field(default_factory=dict)
+    """A preset's labels and number of sites, which give way to the data's."""
 
     @classmethod
     def load(
@@ -35,13 +37,21 @@ class Draft:
         known = sorted(path.stem for path in PRESETS.glob("*.toml"))
         if preset and preset not in known:
             raise UpstanderError(f"there is no preset {preset!r}. Choose from {', '.join(known)}.")
-        values = read_toml(PRESETS / f"{preset or 'edge'}.toml")
+        values, suggested = _preset(preset or "edge"), Values()
+        for section, key in (("model", "labels"), ("federation", "clients")):
+            if key in values.get(section, {}):
+                suggested[section] = {key: values[section].pop(key)}
         if base:
             values = _merged(
                 base.model_dump(mode="json", exclude_none=True), values if preset else {}
             )
         if file:
-            _forget_replaced_noise(values, written := read_toml(file))
+            written = read_toml(file)
+            if "extends" in written and not base:
+                start = cls.load(str(written["extends"]))
+                values, suggested = start.values, start.suggested
+            written.pop("extends", None)
+            _forget_replaced_noise(values, written)
             values = _merged(values, written)
         values.pop("resolved", None)
         changes: Values = {}
@@ -51,7 +61,7 @@ class Draft:
                 raise UpstanderError(f"--set {override}: write KEY=VALUE, as in privacy.epsilon=2.")
             changes = _merged(changes, _nested(key.strip(), _value(text.strip())))
         _forget_replaced_noise(values, changes)
-        return cls(_merged(values, changes), str(file or "plan"))
+        return cls(_merged(values, changes), str(file or "plan"), suggested)
 
     def get(self, key: str) -> Any:
         value: Any = self.values
@@ -64,7 +74,7 @@ class Draft:
         values = self.values
         for key, value in defaults.items():
             values = _merged(_nested(key, value), values)
-        return Draft(values, self.source)
+        return replace(self, values=values)
 
     def with_sites(self, sites: int, why: str) -> "Draft":
         if self.get("federation.clients") not in (None, sites):
@@ -74,7 +84,12 @@ class Draft:
         return self.with_defaults({"federation.clients": sites})
 
     def plan(self) -> Plan:
-        return Plan.parse(self.values, self.source)
+        return Plan.parse(_merged(self.suggested, self.values), self.source)
+
+
+def _preset(name: str) -> Values:
+    values = read_toml(PRESETS / f"{name}.toml")
+    return _merged(_preset(values.pop("extends")), values) if "extends" in values else values
 
 
 def _value(text: str) -> Any:
@@ -102,11 +117,15 @@ def _merged(base: Values, changes: Values) -> Values:
 
 
 def _forget_replaced_noise(values: Values, changes: Values) -> None:
-    """An override that says how much noise to add replaces whichever way the file said it."""
+    """An override that says how much noise to add replaces whichever way the file said it, and
+    turns privacy on if the file had it off.
+    """
     old, new = values.get("privacy"), changes.get("privacy")
     ways = ("epsilon", "noise_multiplier")
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return
+    if any(way in new for way in ways) and old.get("mode") == "off":
+        del old["mode"]
     if new.get("mode") == "off" or any(way in new for way in ways):
         for way in ways:
             old.pop(way, None)

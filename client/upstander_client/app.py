@@ -14,7 +14,8 @@ from upstander_common.wire import error_reply, reply_bytes
 
 _CONTENTS = {
     Ask.JOIN: "label count",
-    Ask.CENTRE: "mean features of the bundled sentences",
+    Ask.CENTRE: "mean features and judge, from the bundled sentences",
+    Ask.SELECT: "exact scores of features",
     Ask.FINISH: "receipt for the model",
     Ask.SCORE: "held-out score",
     Ask.TRAIN: "update",
@@ -26,7 +27,8 @@ _CONTENTS = {
 }
 _PUBLIC_CONTENTS = {
     Ask.JOIN: "declaration that the data is public",
-    Ask.CENTRE: "exact mean features",
+    Ask.CENTRE: "exact mean features, and judge from the bundled sentences",
+    Ask.FUSE: "exact fusion weights",
     Ask.VALIDATE: "exact score",
     Ask.CALIBRATE: "exact temperature",
 }

@@ -50,16 +50,20 @@ def _converse(app: SiteApp) -> tuple[bool, str]:
     keys = site.credentials = Credentials.read(site.folder)
     context = Context(0, 0, {}, RecordDict(), {})
     replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    heard = False
+    heard, pieces = False, wire.Pieces(wire.MAX_REQUEST_BYTES)
     with dial.channel(site.settings, keys) as channel:
         stream = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter(replies.get, None))
         try:
-            for frame in stream:
+            for piece in stream:
                 heard = True
+                if (frame := pieces.add(piece)) is None:
+                    continue
                 reply = wire.encode_reply(app(wire.decode_request(frame), context))
                 if len(reply) > wire.LARGE_REPLY_BYTES:
                     replies.put(wire.LARGE_FOLLOWS)
-                replies.put(reply)
+                for part in wire.in_pieces(reply):
+                    replies.put(part)
+                del frame, reply
                 if app.fatal or app.responder.final is not None:
                     replies.put(None)
                     _let_the_last_reply_leave(stream)

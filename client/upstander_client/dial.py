@@ -28,7 +28,7 @@ def channel(settings: SiteSettings, keys: Credentials) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(keys.authority, keys.key, keys.certificate)
     options = (
         *wire.KEEPALIVE,
-        ("grpc.max_receive_message_length", wire.MAX_REQUEST_BYTES),
+        ("grpc.max_receive_message_length", wire.MAX_FRAME_BYTES),
         # A shared pool would hand a new channel the last one's dead connection.
         ("grpc.use_local_subchannel_pool", 1),
     )

@@ -15,7 +15,7 @@ from upstander_client.moderation.store import Correction, Store
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.errors import UpstanderError
-from upstander_common.folders import LEDGER, POLICY, SITE, Credentials, SiteSettings
+from upstander_common.folders import FEATURES, LEDGER, POLICY, SITE, Credentials, SiteSettings
 
 _SLOW_ROWS = 1000
 
@@ -29,7 +29,7 @@ class Site:
         if not (folder / SITE).is_file():
             raise UpstanderError(f"{folder} is not a site's folder: it has no {SITE}.")
         self.folder = folder
-        self.cache = (cache or folder / "cache") / "features.sqlite"
+        self.cache = (cache or folder / "cache") / FEATURES
         self.settings = SiteSettings.read(folder / SITE)
         self.policy = Policy.read(folder / POLICY)
         self.credentials = Credentials.read(folder)

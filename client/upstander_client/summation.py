@@ -1,10 +1,10 @@
 """A site's answers to the stages of a secure sum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from upstander_client.releases import Releases
-from upstander_client.site import Site
 from upstander_common.errors import Reason, Rejected
+from upstander_common.folders import Credentials
 from upstander_common.layout import Vector
 from upstander_common.messages import Ask, Task, digest
 from upstander_common.plan import ResolvedPlan
@@ -16,9 +16,10 @@ from upstander_common.secure_sum.quantise import grid, quantise, sum_context
 class Summation:
     """One sum at a time: advertising for a new one forgets the keys of the last."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._trust = Trust(site.credentials.authority, site.policy.peers)
+    def __init__(self, credentials: Callable[[], Credentials], peers: Collection[str]) -> None:
+        """A certificate can be renewed during a run, so it is asked for each time."""
+        self._credentials = credentials
+        self._trust = Trust(credentials().authority, peers)
         self._current: tuple[bytes, Party] | None = None
         self._recalled: Memory = {}
 
@@ -43,7 +44,7 @@ class Summation:
         weights: Callable[[], Vector],
     ) -> Parcel:
         """An update spends budget, so it is computed only once the sum is known to be sound."""
-        signer, context = Signer(self._site.credentials), sum_context(plan, task)
+        signer, context = Signer(self._credentials()), sum_context(plan, task)
         name, terms = signer.name, (context, plan.threshold, plan.sites_per_round)
         if self._current is None and self._recalled.get("sum") == {"context": context}:
             self._current = context, Party.recalled(signer, self._trust, *terms, self._recalled)

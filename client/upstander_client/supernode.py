@@ -8,6 +8,7 @@ from flwr.clientapp import ClientApp
 
 from upstander_client.app import SiteApp
 from upstander_client.data.header import Columns
+from upstander_client.data.label_map import with_label_map
 from upstander_client.responder import Responder
 from upstander_client.site import Site
 from upstander_common import messages
@@ -45,7 +46,10 @@ def _site(context: Context) -> Site:
     config = {key: str(value) for key, value in context.node_config.items()}
     if not {"site", "data"} <= config.keys():
         raise UpstanderError("""start the SuperNode with --node-config 'site="DIR" data="FILE"'.""")
-    return Site(Path(config["site"]), Path(config["data"]), Columns(*map(config.get, _COLUMNS)))
+    text, label, author, encoding = map(config.get, _COLUMNS)
+    renames = Path(config["label-map"]) if "label-map" in config else None
+    columns = with_label_map(Columns(text, label, author, encoding), renames)
+    return Site(Path(config["site"]), Path(config["data"]), columns)
 
 
 def _introduction(site: Site, message: Message, context: Context) -> Message:

@@ -18,13 +18,15 @@ class Trained:
     # A site's calibration is never part of the shared model.
     calibration = None
 
-    def __init__(self, folder: Path, device: torch.device | None = None) -> None:
+    def __init__(
+        self, folder: Path, device: torch.device | None = None, stock: bool = False
+    ) -> None:
         self.plan, vector = load_model(folder)
         self.labels = self.plan.model.labels
         self.harmless = self.plan.model.harmless_labels
         self.threshold = self.plan.model.threshold
         self.fingerprint = fingerprint(self.plan.resolved.run, vector)
-        self.ensemble = Ensemble(self.plan, device)
+        self.ensemble = Ensemble(self.plan, device, stock)
         if self.ensemble.shapes != self.plan.resolved.tensors:
             raise UpstanderError("the model's weights do not fit its members.")
         self.ensemble.load(vector)

@@ -1,40 +1,63 @@
 """A site whose policy declares its data public: it reports exact figures, and never trains."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_client.confidence.calibration import logarithms
 from upstander_client.confidence.fit import best_temperature
+from upstander_client.model.ensemble import Ensemble
 from upstander_client.site import Site
 from upstander_client.training.cache import FeatureCache
+from upstander_client.training.fitting import feature_scores, fusion_change
 from upstander_client.training.shard import Shard
 from upstander_client.training.workshop import Workshop
 from upstander_common.layout import Vector
 from upstander_common.plan import ResolvedPlan
 
+Values = NDArray[np.float64]
+
 
 class Validator:
-    def __init__(self, site: Site, plan: ResolvedPlan) -> None:
-        self._ensemble = Workshop.of(plan).ensemble
-        examples = [e for e in site.data.examples if e.label in plan.model.labels]
-        adapters = plan.rounds("adapters") > 0
-        with self._ensemble.lock:
-            self.shard = Shard(
-                examples, self._ensemble, FeatureCache(site.cache), adapters, site.encoded
-            )
+    def __init__(self, ensemble: Ensemble, shard: Shard) -> None:
+        self._ensemble, self.shard = ensemble, shard
 
-    def score(self, vector: Vector) -> NDArray[np.int64]:
-        """The confusion matrix, row after row."""
-        labels, verdicts = len(self._ensemble.labels), self._scores(vector).argmax(1)
-        return np.bincount(self.shard.labels * labels + verdicts, minlength=labels**2)
+    @classmethod
+    def of(cls, site: Site, plan: ResolvedPlan) -> Self:
+        ensemble = Workshop.of(plan).ensemble
+        examples = [e for e in site.data.examples if e.label in plan.model.labels]
+        cache = FeatureCache(site.cache, site.settings.cache_gigabytes)
+        with ensemble.lock:
+            return cls(ensemble, Shard(examples, ensemble, cache, plan.adapts, site.encoded))
+
+    def score(self, vector: Vector) -> Values:
+        """The confusion matrix, row after row, and then the sum of the cross-entropies."""
+        labels, truth, scores = len(self._ensemble.labels), self.shard.labels, self._scores(vector)
+        confusion = np.bincount(truth * labels + scores.argmax(1), minlength=labels**2)
+        return np.append(confusion, -logarithms(scores[np.arange(len(truth)), truth]).sum())
 
     def temperature(self, vector: Vector) -> float:
         """What to divide the heads by, for the scores to be calibrated."""
-        heads = np.arange(len(vector)) < self._ensemble.layout.trained("heads")
-        return best_temperature(
-            self.shard.labels, lambda t: self._scores(np.where(heads, vector / t, vector))
-        )
+        heads, scaled = slice(self._ensemble.layout.trained("heads")), vector.copy()
 
-    def _scores(self, vector: Vector) -> NDArray[np.float64]:
+        def scores(temperature: float) -> Values:
+            scaled[heads] = vector[heads] / temperature
+            return self._scores(scaled)
+
+        return best_temperature(self.shard.labels, scores)
+
+    def fusion_change(self, vector: Vector) -> Values:
+        with self._ensemble.lock:
+            self._ensemble.load(vector)
+            return fusion_change(self._ensemble, self.shard).ravel()
+
+    def feature_scores(self, vector: Vector) -> Values:
+        with self._ensemble.lock:
+            self._ensemble.load(vector)
+            return feature_scores(self._ensemble, self.shard)
+
+    def _scores(self, vector: Vector) -> Values:
         with self._ensemble.lock:
             self._ensemble.load(vector)
             return self.shard.scores()

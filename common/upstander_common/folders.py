@@ -8,7 +8,7 @@ from pydantic import Field
 
 from upstander_common.errors import UpstanderError
 from upstander_common.recipe import Labels
-from upstander_common.settings import Settings
+from upstander_common.settings import Settings, quiet
 
 SERVER = "server.toml"
 SITE = "site.toml"
@@ -22,6 +22,8 @@ REPORT = "report.html"
 AUTHORITY = "ca.pem"
 CERTIFICATE = "certificate.pem"
 KEY = "key.pem"
+FEATURES = "features.sqlite"
+CACHE_GIGABYTES = 20.0
 
 
 def site_names(count: int) -> list[str]:
@@ -64,6 +66,7 @@ class SiteSettings(Address):
 
     name: str
     labels: Labels
+    cache_gigabytes: float = quiet(CACHE_GIGABYTES, ge=0, le=1e6)
 
     @classmethod
     def of(cls, folder: Path) -> Self:

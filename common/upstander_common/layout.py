@@ -6,10 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_common.compression import compressed_bytes
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import PhaseName, Plan
 
 Vector = NDArray[np.float32]
+
+FUSION = "fusion.weights"
 
 # Upper bounds on the bytes around an update. Tests hold them against real messages.
 ENVELOPE_BYTES = 200
@@ -20,7 +23,8 @@ SECURE_SUM_BYTES_PER_PEER = 300
 class Layout:
     """Tensors are named `<member>.head`, `<member>.adapter.<module>` and `<member>.centre`.
 
-    `centres` covers all that is fitted to public data before round 1, so `judge.*` too.
+    A GBLS's `<member>.neck.*` and a full fine-tuning's `<member>.weights.*` count as adapters.
+    `centres` covers all that is fitted and not trained: `judge.*`, `fusion.*` and `*.dropped` too.
     """
 
     def __init__(self, tensors: Mapping[str, tuple[int, ...]]) -> None:
@@ -50,14 +54,16 @@ class Layout:
 
 
 def _part(name: str) -> int:
-    return {"head": 0, "adapter": 1}.get(name.split(".")[1], 2)
+    return {"head": 0, "adapter": 1, "neck": 1, "weights": 1}.get(name.split(".")[1], 2)
 
 
 def update_bytes(plan: Plan, layout: Layout) -> int:
     """The most that one site sends in one round."""
     values = layout.trained("adapters" if plan.rounds("adapters") else "heads")
     extra = SECURE_SUM_BYTES + SECURE_SUM_BYTES_PER_PEER * plan.sites_per_round
-    return 4 * values + ENVELOPE_BYTES + (extra if plan.secure else 0)
+    return (
+        compressed_bytes(plan.federation, values) + ENVELOPE_BYTES + (extra if plan.secure else 0)
+    )
 
 
 def check_update_fits(plan: Plan, layout: Layout) -> None:
@@ -66,5 +72,6 @@ def check_update_fits(plan: Plan, layout: Layout) -> None:
         raise UpstanderError(
             f"an update would take {needed:,} bytes, and federation.max_update_bytes is "
             f"{budget:,}. Raise that, or lower model.rank or model.adapted_layers, or use fewer "
-            f"model.members. The heads alone take {4 * layout.trained('heads'):,} bytes."
+            "model.members, federation.bits = 8 or federation.top_k. "
+            f"The heads alone take {4 * layout.trained('heads'):,} bytes."
         )

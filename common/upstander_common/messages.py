@@ -10,9 +10,10 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import ArrayLike
 from pydantic import Field, ValidationError
 
+from upstander_common.compression import compress, expand
 from upstander_common.errors import Reason, Rejected
 from upstander_common.layout import Vector
-from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan import Federation, PhaseName, ResolvedPlan
 from upstander_common.settings import MAX_SETTINGS_BYTES, Settings, first_problem
 
 # Far above any honest value, and low enough that sums and momentum cannot overflow.
@@ -28,6 +29,8 @@ class Ask(StrEnum):
     FINISH = "query.finish"
     VALIDATE = "evaluate.public"
     CALIBRATE = "evaluate.temperature"
+    FUSE = "evaluate.fusion"
+    SELECT = "evaluate.features"
     SCORE = "evaluate.held_out"
     TRAIN = "train.plain"
     ADVERTISE = "train.advertise"
@@ -78,6 +81,20 @@ def read_vector(record: object, size: int) -> Vector:
     if np.abs(values).max() > MAX_MAGNITUDE:
         raise Rejected(Reason.OUT_OF_RANGE)
     return values
+
+
+def update_record(federation: Federation, update: ArrayLike) -> ArrayRecord:
+    if not federation.compresses:
+        return vector_record(update)
+    data = compress(federation, np.asarray(update, np.float32))
+    return ArrayRecord({"v": Array("uint8", (len(data),), "raw", data)})
+
+
+def read_update(federation: Federation, record: object, size: int) -> Vector:
+    if federation.compresses:
+        array = record.get("v") if isinstance(record, ArrayRecord) else None
+        record = vector_record(expand(federation, array.data if array is not None else b"", size))
+    return read_vector(record, size)
 
 
 def request(

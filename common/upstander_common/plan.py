@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from upstander_common.recipe import Model, Name, Phase, Training
-from upstander_common.settings import Settings
+from upstander_common.settings import Settings, quiet
 
 PhaseName = Literal["heads", "adapters"]
 Release = Literal["count", "heads", "adapters", "evaluation"]
@@ -16,7 +16,8 @@ Unit = Literal["message", "author"]
 StrategyName = Literal["fedavg", "fedprox", "fedsgd"]
 
 PHASES: tuple[PhaseName, ...] = ("heads", "adapters")
-MAX_VALUES = 50_000_000
+# A site keeps its last update in SQLite, which holds 1 GB in a value.
+MAX_VALUES = 240_000_000
 
 
 def _none_or_enough(multiplier: float) -> float:
@@ -27,6 +28,7 @@ def _none_or_enough(multiplier: float) -> float:
 
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Percent = Annotated[int, Field(ge=0, le=100)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
 Multiplier = Annotated[float, Field(ge=0, le=1e7), AfterValidator(_none_or_enough)]
 
@@ -57,6 +59,22 @@ class Federation(Settings):
     trim: float = Field(default=0.2, gt=0, lt=0.5)
     max_update_norm: float | None = Field(default=None, gt=0)
     max_site_rows: int = Field(default=10_000_000, ge=1, le=10**9)
+    bits: Literal[8, 32] = quiet(32)
+    top_k: float = quiet(1.0, ge=1e-4, le=1)
+    split: tuple[Percent, Percent, Percent] | None = None
+
+    @property
+    def compresses(self) -> bool:
+        return self.bits < 32 or self.top_k < 1
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.split and (sum(self.split) != 100 or not self.split[0]):
+            raise ValueError(
+                "federation.split is the percentages to train, validate and test on. "
+                "They must add up to 100, and the first cannot be 0."
+            )
+        return self
 
 
 class Privacy(Settings):
@@ -122,7 +140,39 @@ class Plan(Settings):
 
     @property
     def strategy(self) -> StrategyName:
-        return self.federation.strategy or "fedsgd"
+        local_steps = self.optimiser != "sgd" and self.privacy.mode != "distributed"
+        return self.federation.strategy or ("fedavg" if local_steps else "fedsgd")
+
+    @property
+    def optimiser(self) -> Literal["sgd", "adam", "adamw"]:
+        """SGD's step sizes suit a linear head on normalised features, and nothing deeper."""
+        shallow = self.model.head == "linear" and self.model.tuning != "full"
+        return self.training.optimiser or ("sgd" if shallow else "adamw")
+
+    @property
+    def sites_use_adam(self) -> bool:
+        """In FedSGD a site takes no step of its own, so there Adam runs on the server."""
+        return self.optimiser != "sgd" and self.strategy != "fedsgd"
+
+    @property
+    def unclipped(self) -> bool:
+        """Ordinary minibatch training, in which examples may be coupled. Never with privacy."""
+        return self.privacy.mode == "off" and self.sites_use_adam
+
+    @property
+    def separate_members(self) -> bool:
+        """Whether each member has a loss of its own. They share one clip all the same."""
+        return self.training.separate_members or self.model.fits_fusion
+
+    @property
+    def phases(self) -> list[PhaseName]:
+        """Those that have rounds, in order. A GBLS is trained last, on what the rest learned."""
+        return list(filter(self.rounds, PHASES[::-1] if self.model.head == "gbls" else PHASES))
+
+    @property
+    def adapts(self) -> bool:
+        """Whether LoRA adapters are trained, and so sites cache the input of the first."""
+        return self.model.tuning == "adapters" and self.rounds("adapters") > 0
 
     @property
     def secure(self) -> bool:
@@ -165,7 +215,10 @@ class Plan(Settings):
 
     def rounds(self, phase: PhaseName) -> int:
         total, share = self.federation.rounds, self.training.adapters.share_of_rounds
-        adapters = min(total - 1, max(1, round(total * share))) if share else 0
+        if self.model.tuning == "none" and self.model.head != "gbls":
+            share = 0
+        most = total if share == 1 and self.model.head != "gbls" else total - 1
+        adapters = min(most, max(1, round(total * share))) if share else 0
         return adapters if phase == "adapters" else total - adapters
 
     def steps(self, phase: PhaseName) -> int:
@@ -212,6 +265,11 @@ class Plan(Settings):
             raise ValueError(
                 "a secure sum hides single updates, so the server can apply neither "
                 "federation.aggregator nor federation.max_update_norm to them."
+            )
+        if self.federation.compresses:
+            raise ValueError(
+                "a secure sum adds whole vectors on one grid, so it takes neither "
+                "federation.bits = 8 nor federation.top_k."
             )
         if sites > self.federation.clients:
             raise ValueError("a secure sum needs two sites or more. Raise federation.clients.")

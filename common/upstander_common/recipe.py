@@ -1,11 +1,13 @@
 """The sections of the plan that say what is learned, and how."""
 
-from typing import Annotated, Self
+import re
+from pathlib import PurePath
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from upstander_common.labels import SOSNET, canonical, usually_harmless
-from upstander_common.settings import Settings
+from upstander_common.settings import Settings, quiet
 
 MAX_LABELS = 100
 
@@ -26,6 +28,20 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_as_names)]
 Labels = Annotated[Names, AfterValidator(lambda names: tuple(map(canonical, names)))]
 
 
+Step = Literal["language", "letters", "abbreviations", "stop_words", "lemmas"]
+Steps = Annotated[tuple[Step, ...], BeforeValidator(_as_names)]
+Rate = Annotated[float, Field(gt=0, le=10)]
+
+
+class Gbls(Settings):
+    squeeze_excitation: bool = True
+    contrastive: float = Field(default=0.5, ge=0, le=100)
+    vader: bool = True
+    selection: Literal["mutual_information", "l1", "none"] = "mutual_information"
+    keep: float = Field(default=0.75, gt=0, le=1)
+    tune_threshold: bool = True
+
+
 class Model(Settings):
     members: Names = Field(min_length=1, max_length=8)
     revisions: dict[Name, Name] = Field(default_factory=dict)
@@ -36,6 +52,27 @@ class Model(Settings):
     rank: int = Field(default=4, ge=1, le=1024)
     adapter_scale: float = Field(default=0.45, gt=0, le=100)
     threshold: float = Field(default=0.5, gt=0, lt=1)
+    head: Literal["linear", "cls", "gbls"] = quiet("linear")
+    tuning: Literal["adapters", "full", "none"] = quiet("adapters")
+    fusion: Literal["mean", "weighted", "vote", "stacking"] = quiet("mean")
+    preprocess: Steps = quiet(())
+    max_tokens: int = quiet(256, ge=16, le=512)
+    gbls: Gbls = quiet(Gbls())
+
+    @property
+    def short_names(self) -> list[str]:
+        """What each member's tensors are named after."""
+        names = [re.sub(r"[^\w-]", "_", PurePath(source).name) for source in self.members]
+        return [f"{name}-{i}" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
+
+    @property
+    def fits_fusion(self) -> bool:
+        """Whether a last layer is fitted on public data. Otherwise the heads take a temperature."""
+        return self.fusion != "mean" or self.head == "gbls"
+
+    @property
+    def reads_tone(self) -> bool:
+        return self.head == "gbls" and self.gbls.vader
 
     @property
     def harmless_labels(self) -> tuple[str, ...]:
@@ -66,6 +103,8 @@ class Phase(Settings):
     step_size: float = Field(default=160.0, gt=0, le=1e4)
     max_drift: float = Field(default=1.5, gt=0)
     evaluate_every: int = Field(default=1, ge=1)
+    learning_rate: Rate | None = None
+    epochs: int = quiet(1, ge=1, le=1000)
 
 
 class AdapterPhase(Phase):
@@ -74,7 +113,7 @@ class AdapterPhase(Phase):
     step_size: float = Field(default=40.0, gt=0, le=1e4)
     max_drift: float = Field(default=0.3, gt=0)
     evaluate_every: int = Field(default=5, ge=1)
-    share_of_rounds: float = Field(default=0.2, ge=0, lt=1)
+    share_of_rounds: float = Field(default=0.2, ge=0, le=1)
     share_of_budget: float = Field(default=0.1, ge=0.01, le=0.9)
 
 
@@ -83,3 +122,8 @@ class Training(Settings):
     public_weight: float = Field(default=0.1, gt=0, le=10)
     heads: Phase = Phase()
     adapters: AdapterPhase = AdapterPhase()
+    optimiser: Literal["sgd", "adam", "adamw"] | None = None
+    learning_rates: dict[Name, Rate] = quiet({})
+    batch_size: int = quiet(32, ge=2, le=65_536)
+    balance: bool = quiet(False)
+    separate_members: bool = quiet(False)

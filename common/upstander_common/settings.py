@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from upstander_common.errors import UpstanderError
 from upstander_common.files import write_atomically
@@ -32,6 +32,13 @@ class Settings(BaseModel):
     def write(self, path: Path, comment: str = "") -> None:
         values = self.model_dump(mode="json", exclude_none=True)
         write_atomically(path, (comment + tomli_w.dumps(values)).encode())
+
+
+def quiet(default: Any, **bounds: Any) -> Any:
+    """A setting that is left out of a stored plan while it has its default, so that adding one
+    changes no earlier plan's digest.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default, **bounds)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

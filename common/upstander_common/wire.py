@@ -1,6 +1,7 @@
 """Flower messages to and from the frames of `wire.proto`."""
 
 import time
+from collections.abc import Iterator
 
 from flwr.app import Error, Message, Metadata, RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
@@ -9,12 +10,14 @@ from google.protobuf.message import DecodeError
 
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import MAX_VALUES
-from upstander_common.wire_pb2 import Reply, Request
+from upstander_common.wire_pb2 import Piece, Reply, Request
 
 SERVICE = "upstander.v1.Federation"
 METHOD = "Join"
 DESCRIBE = "Describe"
 MAX_REQUEST_BYTES = 4 * MAX_VALUES + 10_000_000
+PIECE_BYTES = 4_000_000
+MAX_FRAME_BYTES = PIECE_BYTES + 100
 KEEPALIVE = (
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
@@ -23,11 +26,47 @@ KEEPALIVE = (
 )
 LARGE_REPLY_BYTES = 65_536
 LARGE_FOLLOWS = Reply(large_follows=True).SerializeToString()
+_PIECE_TAG = Piece(data=b" ").SerializeToString()[:1]
 # The text of every error that a site raises, which tells its codes from Flower's own.
 OWN_ERROR = "upstander"
 # Values in a message other than its arrays and bytes. A secure sum has one for each site.
 _MAX_FIELDS = 50_000
 _TIME_TO_LIVE = 30 * 86_400.0
+
+
+class Pieces:
+    """Puts a frame together again, and refuses it as soon as it is over `most_bytes`."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most, self._parts, self._size = most_bytes, list[bytes](), 0
+
+    def add(self, frame: bytes) -> bytes | None:
+        """The whole frame, once it is there."""
+        if not (self._parts or frame.startswith(_PIECE_TAG)):
+            return frame
+        try:
+            piece = Piece.FromString(frame)
+        except DecodeError as error:
+            raise Rejected(Reason.MISSHAPEN) from error
+        self._parts.append(piece.data)
+        self._size += len(self._parts[-1])
+        if self._size > self._most:
+            raise Rejected(Reason.TOO_LARGE)
+        if not piece.last:
+            if len(self._parts[-1]) < PIECE_BYTES:
+                raise Rejected(Reason.MISSHAPEN)
+            return None
+        parts, self._parts, self._size = self._parts, [], 0
+        return b"".join(parts)
+
+
+def in_pieces(frame: bytes) -> Iterator[bytes]:
+    if len(frame) <= PIECE_BYTES:
+        yield frame
+        return
+    for start in range(0, len(frame), PIECE_BYTES):
+        end = start + PIECE_BYTES
+        yield Piece(data=frame[start:end], last=end >= len(frame)).SerializeToString()
 
 
 def new_message(content: RecordDict, node: int, message_type: str, message_id: str = "") -> Message:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bupstander_common/wire.proto\x12\x0cupstander.v1\")\n\x0b\x44\x65scription\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\"4\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"J\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\r\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\x15\n\rlarge_follows\x18\x04 \x01(\x08\"i\n\x06\x41\x64vert\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x11\n\tshare_key\x18\x02 \x01(\x0c\x12\x10\n\x08mask_key\x18\x03 \x01(\x0c\x12\x12\n\ncommitment\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\x32\x80\x01\n\nFederation\x12\x36\n\x04Join\x12\x13.upstander.v1.Reply\x1a\x15.upstander.v1.Request(\x01\x30\x01\x12:\n\x08\x44\x65scribe\x12\x13.upstander.v1.Reply\x1a\x19.upstander.v1.Descriptionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bupstander_common/wire.proto\x12\x0cupstander.v1\")\n\x0b\x44\x65scription\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0c\n\x04time\x18\x02 \x01(\x01\"4\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"J\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\r\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\x15\n\rlarge_follows\x18\x04 \x01(\x08\"#\n\x05Piece\x12\x0c\n\x04\x64\x61ta\x18\x0e \x01(\x0c\x12\x0c\n\x04last\x18\x0f \x01(\x08\"i\n\x06\x41\x64vert\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\x12\x11\n\tshare_key\x18\x02 \x01(\x0c\x12\x10\n\x08mask_key\x18\x03 \x01(\x0c\x12\x12\n\ncommitment\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\x32\x80\x01\n\nFederation\x12\x36\n\x04Join\x12\x13.upstander.v1.Reply\x1a\x15.upstander.v1.Request(\x01\x30\x01\x12:\n\x08\x44\x65scribe\x12\x13.upstander.v1.Reply\x1a\x19.upstander.v1.Descriptionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REQUEST']._serialized_end=140
   _globals['_REPLY']._serialized_start=142
   _globals['_REPLY']._serialized_end=216
-  _globals['_ADVERT']._serialized_start=218
-  _globals['_ADVERT']._serialized_end=323
-  _globals['_FEDERATION']._serialized_start=326
-  _globals['_FEDERATION']._serialized_end=454
+  _globals['_PIECE']._serialized_start=218
+  _globals['_PIECE']._serialized_end=253
+  _globals['_ADVERT']._serialized_start=255
+  _globals['_ADVERT']._serialized_end=360
+  _globals['_FEDERATION']._serialized_start=363
+  _globals['_FEDERATION']._serialized_end=491
 # @@protoc_insertion_point(module_scope)

@@ -34,6 +34,14 @@ class Reply(_message.Message):
     large_follows: bool
     def __init__(self, id: _Optional[int] = ..., error: _Optional[int] = ..., content: _Optional[bytes] = ..., large_follows: _Optional[bool] = ...) -> None: ...
 
+class Piece(_message.Message):
+    __slots__ = ("data", "last")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    last: bool
+    def __init__(self, data: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+
 class Advert(_message.Message):
     __slots__ = ("certificate", "share_key", "mask_key", "commitment", "signature")
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]

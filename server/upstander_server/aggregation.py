@@ -6,11 +6,13 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_common.adam import LONGEST_STEP, learning_rate
 from upstander_common.layout import Vector
 from upstander_common.plan import PhaseName, Plan, ResolvedPlan
 
 # Standard deviations allowed for each random part of an honest update.
 _DEVIATIONS = 5
+_ROUNDING = 1.05
 _COLUMNS_AT_ONCE = 16_384
 
 
@@ -23,6 +25,11 @@ def norm_bound(
     """
     if plan.federation.max_update_norm:
         return plan.federation.max_update_norm
+    if plan.unclipped:
+        return math.inf
+    if plan.sites_use_adam:
+        fastest = max([learning_rate(plan, phase), *plan.training.learning_rates.values()])
+        return fastest * plan.steps(phase) * LONGEST_STEP * math.sqrt(size)
     noise, sample_rate = plan.resolved.noise, plan.phase(phase).sample_rate
     miscount = noise.count * math.sqrt(len(plan.model.labels))
     batch = sample_rate * (weight + _DEVIATIONS * miscount)
@@ -31,7 +38,9 @@ def norm_bound(
     signal = batch * (1 + plan.training.public_examples * plan.training.public_weight)
     spread = getattr(noise, phase) * (math.sqrt(size) + _DEVIATIONS) / math.sqrt(plan.steps(phase))
     expected_batch = sample_rate * max(weight, 3 * miscount, 1)
-    return float(rate * plan.privacy.clip * (signal + spread) / expected_batch)
+    # Error feedback holds values back and sends them later, and 8 bits round some up.
+    held_back = _ROUNDING / math.sqrt(plan.federation.top_k) if plan.federation.compresses else 1
+    return float(held_back * rate * plan.privacy.clip * (signal + spread) / expected_batch)
 
 
 def robust_sum(plan: Plan, values: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -66,7 +75,7 @@ class Total:
 
     def add(self, change: Vector, weight: float) -> None:
         if self._plan.federation.aggregator == "mean":
-            self._sum += weight * change.astype(np.float64)
+            self._sum += np.multiply(change, weight, dtype=np.float64)
         else:
             self._rows.append(np.float32(weight) * change)
 

@@ -113,7 +113,7 @@ class Checkpoint:
             if not np.array_equal(seal, _seal(tensors)):
                 raise ValueError("it does not match its checksum")
             progress = Progress.model_validate_json(tensors["progress"].tobytes())
-            return cls(progress, Optimiser.of(tensors, progress.plan.federation.momentum))
+            return cls(progress, Optimiser.of(tensors, progress.plan, progress.phase))
         except (SafetensorError, ValueError, LookupError) as error:
             spare = path.name == LATEST and path.with_name(PREVIOUS).exists()
             remedy = f"Move it away to resume from {PREVIOUS}" if spare else "Restore it"
@@ -125,5 +125,5 @@ def _seal(tensors: dict[str, Any]) -> Any:
     digest = hashlib.sha256()
     for name in sorted(tensors):
         digest.update(f"{name} {tensors[name].dtype} {tensors[name].shape}".encode())
-        digest.update(tensors[name].tobytes())
+        digest.update(np.ascontiguousarray(tensors[name]).data)
     return np.frombuffer(digest.digest(), np.uint8)

@@ -8,12 +8,11 @@ from pathlib import Path
 from upstander_common import messages, versions
 from upstander_common.errors import Reason
 from upstander_common.folders import MODEL, REPORT, ROUNDS
-from upstander_common.layout import Layout
 from upstander_common.messages import Ask, Task
 from upstander_common.model_folder import load_model
 from upstander_common.wire import new_message
 from upstander_server.checkpoint import Checkpoint, Progress
-from upstander_server.evaluation import ask_for_vectors
+from upstander_server.fitting import calibrate
 from upstander_server.grid import HopelessError
 from upstander_server.monitoring.page import write_report
 from upstander_server.monitoring.story import Story
@@ -21,8 +20,6 @@ from upstander_server.roster import POLL_SECONDS, Roster
 from upstander_server.sites import SiteGrid
 
 log = logging.getLogger("upstander.server")
-
-_TEMPERATURES = (0.2, 20.0)
 
 
 def conclude(checkpoint: Checkpoint, grid: SiteGrid, roster: Roster, folder: Path) -> None:
@@ -56,12 +53,7 @@ def _keep(checkpoint: Checkpoint, grid: SiteGrid, roster: Roster, folder: Path) 
     progress, model = checkpoint.progress, checkpoint.optimiser.average.copy()
     plan = progress.plan
     roster.wait_for(lambda expected: expected & progress.joined.public)
-    request = messages.request(plan, vector=messages.vector_record(model))
-    fitted = list(ask_for_vectors(grid, plan, roster.validators()[:1], Ask.CALIBRATE, request, 1))
-    temperature = float(fitted[0].clip(*_TEMPERATURES)[0]) if fitted else 1.0
-    if fitted:
-        log.info("Calibrated on public data, with a temperature of %.3g.", temperature)
-    model[: Layout(plan.resolved.tensors).trained("heads")] /= temperature
+    temperature = calibrate(grid, plan, roster, model)
     return versions.keep(folder, plan, model, _no_worse(progress), temperature)
 
 

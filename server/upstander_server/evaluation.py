@@ -38,11 +38,13 @@ def measure(
     content = messages.request(plan, Task(round=number), messages.vector_record(model))
     if ask is Ask.VALIDATE:
         labels = len(plan.model.labels)
-        answers = list(ask_for_vectors(grid, plan, nodes, ask, content, labels**2))
-        confusion = np.reshape(answers, (-1, labels, labels)).sum(0).clip(0).astype(np.int64)
-        right = int(confusion.trace())
-        found = estimate(right, int(confusion.sum()) - right, 0, "validation")
-        return found and replace(found, confusion=confusion.tolist())
+        size = labels**2 + 1
+        answers = list(ask_for_vectors(grid, plan, nodes, ask, content, size))
+        totals = np.reshape(answers, (-1, size)).sum(0).clip(0)
+        confusion = totals[:-1].reshape(labels, labels).astype(np.int64)
+        right, rows = int(confusion.trace()), int(confusion.sum())
+        found = estimate(right, rows - right, 0, "validation")
+        return found and replace(found, confusion=confusion.tolist(), loss=float(totals[-1]) / rows)
     counts = list(ask_for_vectors(grid, plan, nodes, ask, content, 2))
     right, wrong = np.reshape(counts, (-1, 2)).sum(0).tolist()
     noise = plan.resolved.noise.evaluation * math.sqrt(len(counts))

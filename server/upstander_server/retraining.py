@@ -8,7 +8,7 @@ from pathlib import Path
 from upstander_common import versions
 from upstander_common.errors import UpstanderError
 from upstander_common.folders import PLAN, ROUNDS
-from upstander_common.layout import Layout, Vector
+from upstander_common.layout import FUSION, Layout, Vector
 from upstander_common.model_folder import load_model
 from upstander_common.plan import EarlierRun, ResolvedPlan
 from upstander_server.checkpoint import LATEST, PREVIOUS, Checkpoint
@@ -68,19 +68,21 @@ def inherited_weights(folder: Path, plan: ResolvedPlan) -> Vector | None:
         raise UpstanderError(f"{folder} has lost the model of run {plan.resolved.parent}.")
     weights, layout = load_model(parent.folder)[1], Layout(plan.resolved.tensors)
     weights[: layout.trained("heads")] *= parent.record.temperature
+    if FUSION in plan.resolved.tensors:
+        layout.split(weights)[FUSION][:] = 0
     return weights
 
 
 def _check_fit(old: ResolvedPlan, new: ResolvedPlan) -> None:
     free = {"threshold", "harmless"}
-    before, after = (p.model.model_dump(exclude=free) | {"seed": p.seed} for p in (old, new))
-    if changed := [key for key in before if before[key] != after[key]]:
+    before, after = (dict(p.model) | {"seed": p.seed} for p in (old, new))
+    if changed := [key for key in before if key not in free and before[key] != after[key]]:
         key = changed[0] if changed[0] == "seed" else f"model.{changed[0]}"
         raise UpstanderError(f"a new run starts from the last model, so {key} cannot change.")
     if old.resolved.tensors != new.resolved.tensors:
         raise UpstanderError(
             "this plan's weights have other shapes than the last model's. "
-            "Keep training.public_examples as it was."
+            "Keep training.public_examples as it was and, with a GBLS, whether privacy is off."
         )
     if old.rounds("adapters") and not new.rounds("adapters"):
         raise UpstanderError(

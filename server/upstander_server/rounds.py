@@ -31,6 +31,7 @@ class Accuracy:
     rows: float
     source: str
     confusion: list[list[int]] | None = None
+    loss: float | None = None
 
 
 @dataclass

@@ -12,13 +12,14 @@ from upstander_common.folders import AUTHORITY, MODEL
 from upstander_common.layout import Layout, Vector
 from upstander_common.messages import Ask
 from upstander_common.model_folder import guarantee
-from upstander_common.plan import PHASES, PhaseName
+from upstander_common.plan import PhaseName
 from upstander_common.secure_sum.identity import Trust
 from upstander_server import rounds, spending
 from upstander_server.aggregation import medoid
 from upstander_server.checkpoint import Checkpoint
 from upstander_server.delivery import conclude
 from upstander_server.evaluation import Plateau, ask_for_vectors, measure
+from upstander_server.fitting import select_features
 from upstander_server.grid import HopelessError
 from upstander_server.optimiser import Optimiser
 from upstander_server.retraining import inherited_weights
@@ -38,9 +39,15 @@ class Run:
         self._progress = progress = checkpoint.progress
         self._plan = plan = progress.plan
         self._layout = Layout(plan.resolved.tensors)
-        self._roster = Roster(plan, grid, progress.joined)
+        self.roster = Roster(plan, grid, progress.joined)
         self._selection = Selection(plan, progress.turns)
         self._trust = Trust((folder / AUTHORITY).read_bytes())
+
+    def train(self) -> None:
+        if self._progress.stage == "gathering":
+            self._begin()
+        while self._progress.stage == "training":
+            self._train(self._progress.phase)
 
     def complete(self, finish: bool = False) -> None:
         """With `finish`, no more rounds are run."""
@@ -48,17 +55,15 @@ class Run:
         log.info("%s", guarantee(self._plan))
         if progress.stage == "training":
             log.info("Resuming after round %s.", progress.round)
-            self._roster.wait_for(lambda expected: expected)
+            self.roster.wait_for(lambda expected: expected)
         try:
-            if progress.stage == "gathering" and not finish:
-                self._begin()
-            while progress.stage == "training" and not finish:
-                self._train(progress.phase)
+            if not finish:
+                self.train()
         except TooFewSitesError as error:
             if not progress.applied:
                 raise HopelessError(str(error)) from None
             shortfall = error
-        conclude(self._checkpoint, self._grid, self._roster, self._folder)
+        conclude(self._checkpoint, self._grid, self.roster, self._folder)
         if shortfall:
             raise UpstanderError(
                 f"stopped after round {progress.round}, with the model so far in "
@@ -68,11 +73,11 @@ class Run:
     def _begin(self) -> None:
         plan, progress = self._plan, self._progress
         start = inherited_weights(self._folder, plan)
-        self._roster.gather()
-        self._roster.wait_for_enough()
-        if plan.federation.patience and not self._roster.validators():
+        self.roster.gather()
+        self.roster.wait_for_enough()
+        if plan.federation.patience and not self.roster.validators():
             log.warning("Early stopping is off until a site with public data joins.")
-        self._enter("heads", self._centred() if start is None else start)
+        self._enter(plan.phases[0], self._centred() if start is None else start)
         if start is not None:
             self._measure(Ask.VALIDATE)
             if plan.evaluation.holdout:
@@ -87,8 +92,8 @@ class Run:
         """
         plan, model = self._plan, np.zeros(self._layout.size, np.float32)
         centres, request = model[self._layout.centres], messages.request(plan)
-        trainers, count = self._roster.trainers(), 1 if plan.federation.aggregator == "mean" else 5
-        panels = [[node] for node in self._roster.validators()]
+        trainers, count = self.roster.trainers(), 1 if plan.federation.aggregator == "mean" else 5
+        panels = [[node] for node in self.roster.validators()]
         panels += [trainers[start : start + count] for start in range(0, len(trainers), count)]
         for nodes in panels:
             answers = ask_for_vectors(self._grid, plan, nodes, Ask.CENTRE, request, len(centres))
@@ -98,26 +103,28 @@ class Run:
         raise UpstanderError("no site could compute the features' centre. See the sites' logs.")
 
     def _enter(self, phase: PhaseName, start: Vector) -> None:
-        progress, momentum = self._progress, self._plan.federation.momentum
+        progress = self._progress
         progress.phase, progress.rounds_in_phase, progress.plateau = phase, 0, Plateau()
-        self._checkpoint.optimiser = Optimiser(start, self._layout.trained(phase), momentum)
+        if phase == "heads":
+            select_features(self._grid, self._plan, self.roster, start := start.copy())
+        self._checkpoint.optimiser = Optimiser.begin(self._plan, phase, start)
 
     def _train(self, phase: PhaseName) -> None:
         plan, progress, optimiser = self._plan, self._progress, self._checkpoint.optimiser
-        later = [name for name in PHASES[PHASES.index(phase) + 1 :] if plan.rounds(name)]
-        strategy = STRATEGIES[plan.strategy](plan, phase, optimiser, self._roster, self._selection)
+        later = plan.phases[plan.phases.index(phase) + 1 :]
+        strategy = STRATEGIES[plan.strategy](plan, phase, optimiser, self.roster, self._selection)
         strategy.summary()
         ended = False
         while not ended:
             self._fill(phase)
-            self._roster.wait_for_enough()
+            self.roster.wait_for_enough()
             result = self._round(strategy)
             ended = self._judge(result, last=not later)
             if ended and later:
                 self._enter(later[0], optimiser.average)
             elif ended:
                 progress.stage = "trained"
-            progress.line = rounds.line_of(result, self._roster.names, spending.highest(progress))
+            progress.line = rounds.line_of(result, self.roster.names, spending.highest(progress))
             self._checkpoint.save(self._folder, new_round=True)
             rounds.tell(progress.line, plan.federation.rounds)
 
@@ -126,12 +133,12 @@ class Run:
         selection = self._selection
 
         def needed(expected: set[int]) -> list[int]:
-            here = selection.eligible(self._roster.trainers(), phase)
-            away = selection.eligible(expected & self._roster.weights.keys(), phase)
+            here = selection.eligible(self.roster.trainers(), phase)
+            away = selection.eligible(expected & self.roster.weights.keys(), phase)
             short = len(here) < self._plan.sites_per_round
             return [node for node in away if short and not selection.resting(node)]
 
-        self._roster.wait_for(needed)
+        self.roster.wait_for(needed)
 
     def _round(self, strategy: FedAvg) -> rounds.Round:
         progress = self._progress
@@ -147,7 +154,7 @@ class Run:
         result = strategy.round
         progress.applied += result.applied
         if rested := self._selection.record(result.selected, result.dropped):
-            names = self._roster.listed(rested)
+            names = self.roster.listed(rested)
             log.warning("Resting %s for %s rounds: too few answers in time.", names, REST_ROUNDS)
         return result
 
@@ -155,11 +162,11 @@ class Run:
         """Measure the model where that is due. Returns whether the phase ends with this round."""
         plan, progress, phase = self._plan, self._progress, result.phase
         planned, stalled = progress.rounds_in_phase >= plan.rounds(phase), False
-        if not planned and self._selection.exhausted(self._roster.trainers(), phase):
+        if not planned and self._selection.exhausted(self.roster.trainers(), phase):
             self._fill(phase)
-        ending = planned or self._selection.exhausted(self._roster.trainers(), phase)
+        ending = planned or self._selection.exhausted(self.roster.trainers(), phase)
         if ending and last:
-            self._roster.wait_for(lambda expected: expected)
+            self.roster.wait_for(lambda expected: expected)
         if ending or progress.rounds_in_phase % plan.phase(phase).evaluate_every == 0:
             result.accuracy = self._measure(Ask.VALIDATE)
             stalled = result.accuracy is not None and progress.plateau.reached(
@@ -179,7 +186,7 @@ class Run:
         return stalled or ending
 
     def _measure(self, ask: Ask) -> rounds.Accuracy | None:
-        nodes = self._roster.validators() if ask is Ask.VALIDATE else self._roster.trainers()
+        nodes = self.roster.validators() if ask is Ask.VALIDATE else self.roster.trainers()
         model, progress = self._checkpoint.optimiser.average, self._progress
         if found := measure(self._grid, self._plan, nodes, ask, progress.round, model):
             progress.accuracy[found.source] = found

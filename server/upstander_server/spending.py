@@ -3,7 +3,7 @@
 The exact figure, over all runs, is in the site's own ledger.
 """
 
-from upstander_common.plan import PHASES, Release, ResolvedPlan
+from upstander_common.plan import Release, ResolvedPlan
 from upstander_server.checkpoint import Progress
 
 
@@ -16,7 +16,7 @@ def spent(progress: Progress) -> dict[int, float | None]:
     result: dict[int, float | None] = {}
     for node in progress.joined.weights:
         turns = progress.turns[node]
-        phase = ([name for name in PHASES if turns.taken[name]] or PHASES[:1])[-1]
+        phase = ([name for name in plan.phases if turns.taken[name]] or plan.phases[:1])[-1]
         result[node] = max(_after(plan, phase, turns.taken[phase] + turns.retries[phase]), scored)
     return result
 

@@ -9,6 +9,7 @@ import grpc
 import numpy as np
 import psutil
 import pytest
+import torch
 from flwr.app import Message, RecordDict
 
 from tests.harness import in_background, oracle_epsilon
@@ -105,12 +106,13 @@ def test_fedsgd_over_several_clients_equals_one_centralised_step(federation, sec
     start = fed.model()
     start[: fed.layout.trained("adapters")] = 0
     ensemble.load(start)
-    everything = np.arange(300)
-    logs = pooled.logits(everything, False).log_softmax(1)
-    (-logs[everything, pooled.labels].mean()).backward()
+    for member in ensemble.members:
+        member.head.requires_grad_()
+    inputs = pooled.features.kept(pooled.windows())
+    ensemble.losses(inputs, torch.from_numpy(pooled.labels), "heads").mean().backward()
     trained = fed.layout.split(fed.model())
     for member in ensemble.members:
-        expected = -2 * member.head.weight.grad.numpy()
+        expected = -2 * member.head.layer.weight.grad.numpy()
         assert np.abs(expected).max() > 0.003
         assert trained[f"{member.name}.head"] == pytest.approx(expected, abs=5e-6)
 
@@ -282,7 +284,8 @@ def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation):
 
 
 def test_a_public_site_calibrates_the_model(federation):
-    fed = federation(OFF, "federation.rounds=3", "training.heads.step_size=20", public_site=True)
+    settings = (OFF, WHOLE_BATCHES, "federation.rounds=3", "training.heads.step_size=20")
+    fed = federation(*settings, public_site=True)
     fed.run(dict(zip(fed.names, SHARDS, strict=True)) | {"public-site": HELD})
     verdicts = Detector.load(fed.out / "server" / "model").predict(text for text, _ in HELD)
     temperature = versions.in_use(fed.out / "server").record.temperature

@@ -28,15 +28,15 @@ def check(
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     author_column: options.AuthorColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Count a file's usable rows and labels, and say what would be dropped and why."""
     from upstander_client.data.clean import clean
-    from upstander_client.data.header import Columns
     from upstander_client.data.table import Table
 
-    columns = Columns(text_column, label_column, author_column, encoding)
+    columns = options.columns(text_column, label_column, author_column, encoding, label_map)
     table = Table(file, columns, pseudonym=str if author_column else None)
     cleaned = clean(table, by_author=bool(author_column))
     rows, authors = len(cleaned.examples), len({e.row.author for e in cleaned.examples})
@@ -73,12 +73,12 @@ def split(
     seed: Annotated[int, typer.Option(min=0)] = 42,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     author_column: options.AuthorColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Deal a file's usable rows into one CSV file for each site."""
     from upstander.simulation.corpus import read_training_files
-    from upstander_client.data.header import Columns
     from upstander_client.data.split import shards, write_csv
     from upstander_common.files import check_unused
     from upstander_common.folders import site_names
@@ -88,7 +88,7 @@ def split(
     if alpha is not None and not 0 < alpha < 1e9:
         raise UpstanderError("--alpha must be a number above 0.")
     check_unused(out)
-    columns = Columns(text_column, label_column, author_column, encoding)
+    columns = options.columns(text_column, label_column, author_column, encoding, label_map)
     (cleaned,) = read_training_files([file], columns, bool(author_column))
     stdout.print(f"{file}: {cleaned.summary}.")
     out.mkdir(parents=True, exist_ok=True)

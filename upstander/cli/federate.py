@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from upstander.cli import compose, enrol, operate, options, parties
-from upstander.cli.output import print_json, printable, stderr, stdout
+from upstander.cli.output import print_json, print_table, printable, stderr, stdout
 from upstander_common.errors import UpstanderError
 
 # A simulation notices a dead process at once, and its clients queue for the same cores.
@@ -53,6 +53,10 @@ def simulate(
     seeded: Annotated[
         bool, typer.Option("--seeded", help="Repeatable noise. The model then has no guarantee.")
     ] = False,
+    baselines: Annotated[
+        bool,
+        typer.Option("--baselines", help="Also train each site alone, and all the data pooled."),
+    ] = False,
     runtime: Annotated[
         RuntimeName, typer.Option(help="Local processes, or a container for each party.")
     ] = RuntimeName.PROCESSES,
@@ -62,34 +66,45 @@ def simulate(
     overrides: options.Overrides = None,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     author_column: options.AuthorColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Run a whole federation on this machine, with real processes and connections."""
     from upstander.draft import Draft
     from upstander.simulation.corpus import Corpus
-    from upstander_client.data.header import Columns
     from upstander_common.files import check_unused
 
     check_unused(out)
     draft, files = Draft.load(preset, plan, overrides or ()), [*data, *(more or [])]
     options.author_column_needs_author_unit(author_column, draft.get("privacy.unit"))
-    if draft.get("federation.patience") and not val:
+    split = draft.get("federation.split")
+    validated, tested = (
+        bool(given or (isinstance(split, list) and len(split) == 3 and split[place]))
+        for place, given in ((1, val), (2, test))
+    )
+    if draft.get("federation.patience") and not validated:
         raise UpstanderError(
             "federation.patience stops on the validation curve, so it needs --val."
         )
+    if draft.get("model.fusion") in ("weighted", "stacking") and not validated:
+        raise UpstanderError("this model.fusion is fitted on public data, so it needs --val.")
     if len(files) > 1:
         draft = draft.with_sites(len(files), "one site for each --data file")
-    columns = Columns(text_column, label_column, author_column, encoding)
+    columns = options.columns(text_column, label_column, author_column, encoding, label_map)
     corpus = Corpus.read(files, val, test, columns, draft.get("privacy.unit") == "author")
-    draft = draft.with_defaults(simulation_defaults(corpus.labels, val is not None))
+    draft = draft.with_defaults(simulation_defaults(corpus.labels, validated and not baselines))
     checked = options.plan_with_harmless_labels(draft)
+    if baselines and not (tested or checked.evaluation.holdout):
+        raise UpstanderError("--baselines needs rows to compare on: --test, or evaluation.holdout.")
     harmless = ", ".join(checked.model.harmless_labels) or "none"
     stderr.print(printable(f"Labels: {', '.join(checked.model.labels)}. Harmless: {harmless}."))
 
     from upstander.simulation import run
 
-    summary = run.simulate(corpus, checked, out, stderr, cache, seeded, docker=runtime == "docker")
+    summary = run.simulate(
+        corpus, checked, out, stderr, cache, seeded, docker=runtime == "docker", compare=baselines
+    )
     if as_json:
         print_json(summary)
         return
@@ -122,6 +137,18 @@ def show_summary(summary: dict[str, Any]) -> None:
             f"Test accuracy: {test['accuracy']:.1%} on {test['rows']:,} rows, "
             f"macro F1 {test['macro_f1']:.3f}."
         )
+    models = ("alone", "federated", "pooled")
+    if rows := [
+        (
+            site,
+            kind.replace("_", "-"),
+            f"{found['rows']:,}",
+            *(f"{found[m]['accuracy']:.1%}" for m in models),
+        )
+        for site, kinds in (summary["baselines"] or {}).items()
+        for kind, found in kinds.items()
+    ]:
+        print_table(("Site", "Accuracy on", "Rows", *map(str.capitalize, models)), rows, left=2)
 
 
 def init(

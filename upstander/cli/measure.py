@@ -25,6 +25,7 @@ def evaluate(
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     group_column: Annotated[
         str | None,
         typer.Option(
@@ -38,11 +39,10 @@ def evaluate(
     """Measure a model's accuracy, calibration and bias on labelled messages."""
     from upstander import Detector, scoring
     from upstander_client.confidence.reliability import plot_reliability
-    from upstander_client.data.header import Columns
     from upstander_client.data.table import Table
 
     check_destination("--plot", plot, (".png", ".svg"))
-    columns = Columns(text_column, label_column, group_column, encoding)
+    columns = options.columns(text_column, label_column, group_column, encoding, label_map)
     table = (scoring.GroupedTable if group_column else Table)(data, columns)
     with stderr.status("Scoring the messages"):
         result = scoring.evaluate(Detector.load(model), table)
@@ -63,16 +63,16 @@ def calibrate(
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Fit this site's own confidence and thresholds, on messages that were not trained on."""
     from upstander.calibrating import calibrate_site
     from upstander_client.confidence.fit import Targets
-    from upstander_client.data.header import Columns
     from upstander_client.data.table import Table
 
     targets = Targets(_share("--false-alarms", false_alarms), _share("--missed", missed))
-    table = Table(data, Columns(text_column, label_column, encoding=encoding))
+    table = Table(data, options.columns(text_column, label_column, None, encoding, label_map))
     with stderr.status("Scoring the messages"):
         result = calibrate_site(model, table, targets)
     (print_json if as_json else _show_calibration)(result)

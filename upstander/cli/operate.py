@@ -22,6 +22,7 @@ def doctor(
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     author_column: options.AuthorColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
@@ -30,12 +31,11 @@ def doctor(
 
     SiteSettings.of(folder)
 
-    from upstander_client.data.header import Columns
     from upstander_client.doctor.checks import examine
 
     findings = []
     for finding in examine(
-        folder, data, Columns(text_column, label_column, author_column, encoding)
+        folder, data, options.columns(text_column, label_column, author_column, encoding, label_map)
     ):
         findings.append(finding)
         if not as_json:

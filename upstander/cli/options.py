@@ -10,6 +10,7 @@ from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
     from upstander.draft import Draft
+    from upstander_client.data.header import Columns
     from upstander_common.plan import Plan
 
 
@@ -30,16 +31,35 @@ ModelFolder = Annotated[Path, typer.Option("--model", metavar="DIR", help="A tra
 TextColumn = Annotated[str | None, _column("text")]
 LabelColumn = Annotated[str | None, _column("label")]
 AuthorColumn = Annotated[str | None, _column("author")]
+LabelMap = Annotated[
+    Path | None,
+    _in_panel("Reading files", "--label-map", "FILE", "Renames labels. Columns: from, to, file."),
+]
 Encoding = Annotated[
     str | None,
     _in_panel("Reading files", "--encoding", "NAME", "Such as cp1252. Detected if unset."),
 ]
 
-Preset = Annotated[str | None, _in_panel("Plan", "--preset", "NAME", "edge (default) or paper.")]
+Preset = Annotated[
+    str | None, _in_panel("Plan", "--preset", "NAME", "edge (default), or one in docs/papers.md.")
+]
 PlanFile = Annotated[Path | None, _in_panel("Plan", "--plan", "FILE", "A plan in TOML.")]
 Overrides = Annotated[
     list[str] | None, _in_panel("Plan", "--set", "KEY=VALUE", "Change one setting. Repeatable.")
 ]
+
+
+def columns(
+    text: str | None,
+    label: str | None,
+    author: str | None,
+    encoding: str | None,
+    renames: Path | None,
+) -> "Columns":
+    from upstander_client.data.header import Columns
+    from upstander_client.data.label_map import with_label_map
+
+    return with_label_map(Columns(text, label, author, encoding), renames)
 
 
 def plan_with_harmless_labels(draft: "Draft") -> "Plan":

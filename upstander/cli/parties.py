@@ -76,14 +76,14 @@ def client(
     json_logs: options.JsonLogs = False,
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
+    label_map: options.LabelMap = None,
     author_column: options.AuthorColumn = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Take part in a run as one site. No message leaves this machine."""
-    from upstander_client.data.header import Columns
     from upstander_client.site import Site
 
-    columns = Columns(text_column, label_column, author_column, encoding)
+    columns = options.columns(text_column, label_column, author_column, encoding, label_map)
 
     def opened() -> Site:
         site = Site(folder, data, columns)

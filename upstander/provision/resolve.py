@@ -13,13 +13,26 @@ from upstander_common.plan import Plan, Resolved, ResolvedPlan
 
 def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:
     """The members are loaded and run once, so one that cannot work fails before any site joins."""
-    sources = [str(Path(m).resolve()) if Path(m).is_dir() else m for m in plan.model.members]
-    model = plan.model.model_copy(
-        update={"members": tuple(sources), "harmless": plan.model.harmless_labels}
-    )
-    ensemble = Ensemble(plan.model_copy(update={"model": model}), torch.device("cpu"))
+    plan = with_sources(plan)
+    return settled(plan, Ensemble(plan, torch.device("cpu"), stock=True), seeded)
+
+
+def with_sources(plan: Plan) -> Plan:
+    """Folders by their whole path, and the harmless labels spelled out."""
+    sources = {m: str(Path(m).resolve()) if Path(m).is_dir() else m for m in plan.model.members}
+    rates = {sources.get(m, m): rate for m, rate in plan.training.learning_rates.items()}
+    model = {"members": tuple(sources.values()), "harmless": plan.model.harmless_labels}
+    changes = {
+        "model": plan.model.model_copy(update=model),
+        "training": plan.training.model_copy(update={"learning_rates": rates}),
+    }
+    return plan.model_copy(update=changes)
+
+
+def settled(plan: Plan, ensemble: Ensemble, seeded: bool) -> ResolvedPlan:
     check_update_fits(plan, ensemble.layout)
-    revisions = {s: member.revision for s, member in zip(sources, ensemble.members, strict=True)}
+    model = plan.model
+    revisions = {s: m.revision for s, m in zip(model.members, ensemble.members, strict=True)}
     noise = solve_noise(plan)
     resolved = Resolved(
         run=secrets.token_hex(8),
@@ -27,11 +40,11 @@ def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:
         noise=noise,
         epsilon=None if seeded else plan_epsilon(plan, noise, plan.privacy.delta),
         seeded=seeded,
-        spending=spending(plan, noise),
+        spending={} if seeded else spending(plan, noise),
     )
-    settled = {
+    fixed = {
         "model": model.model_copy(update={"revisions": revisions}),
         "federation": plan.federation.model_copy(update={"strategy": plan.strategy}),
         "privacy": plan.privacy.model_copy(update={"epsilon": plan.target_epsilon}),
     }
-    return ResolvedPlan.parse(dict(plan) | settled | {"resolved": resolved}, "plan")
+    return ResolvedPlan.parse(dict(plan) | fixed | {"resolved": resolved}, "plan")

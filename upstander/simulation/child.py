@@ -18,6 +18,9 @@ class Job(Settings):
     out: Path
     sites: tuple[str, ...] = ()
     cache: Path | None = None
+    number: int = 0
+    cores: int = 0
+    """How many all the workers share, or 0 for a worker that has its own."""
 
 
 def main() -> None:
@@ -33,9 +36,11 @@ def main() -> None:
 
             serve(job.out / "server")
         else:
+            from upstander.simulation.cores import Cores
             from upstander.simulation.worker import host_clients
 
-            host_clients(job.out, job.sites, job.cache)
+            cores = Cores(job.out, job.number, job.cores) if job.cores else None
+            host_clients(job.out, job.sites, job.cache, cores)
     except (UpstanderError, OSError) as error:
         print(" ".join(str(error).split()), file=sys.stderr, flush=True)
         os._exit(USERS_MISTAKE)

@@ -3,12 +3,12 @@
 import hmac
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from upstander_client.data.clean import Cleaned, Example, check_labels, clean
 from upstander_client.data.header import Columns
-from upstander_client.data.split import shards
+from upstander_client.data.split import position, shards, write_csv
 from upstander_client.data.table import Table
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import Plan
@@ -44,12 +44,46 @@ class Corpus:
         by_author: bool = False,
     ) -> "Corpus":
         columns = columns or Columns()
+        for rename in columns.renames:
+            if not any(rename.applies_to(path) for path in (*data, val, test) if path):
+                raise UpstanderError(
+                    f"the label map names {rename.file!r:.80}, which is not one of the files."
+                )
         held = {path: clean(Table(path, columns)) for path in (val, test) if path}
         corpus = cls(data, read_training_files(data, columns, by_author), val, test, columns, held)
         empty = [path for path, cleaned in held.items() if not cleaned.examples]
         if empty or not corpus.labels:
             raise UpstanderError(f"{(empty or data)[0]}: no row has both a message and a label.")
         return corpus
+
+    def split(self, shares: tuple[int, int, int], folder: Path) -> "Corpus":
+        """Take the validation and test files that were not given out of the training files.
+
+        A message's place depends on its own hash alone, and not on that of the sites' hold-outs.
+        """
+        places = {
+            e.identity: 100 * position(f"split {e.identity}")
+            for c in self.training
+            for e in c.examples
+        }
+        bounds = {"val": (shares[0], 100 - shares[2]), "test": (100 - shares[2], 100)}
+        files, held = {"val": self.val, "test": self.test}, dict(self.held)
+        for name, (low, high) in bounds.items():
+            rows = {
+                e.identity: e
+                for c in self.training
+                for e in c.examples
+                if low <= places[e.identity] < high
+            }
+            if rows and not files[name]:
+                files[name] = path = folder / f"{name}.csv"
+                write_csv(path, rows.values())
+                held[path] = Cleaned(list(rows.values()), [], {})
+        as_written = self.columns if self.test else Columns(encoding="utf-8")
+        return replace(self, val=files["val"], test=files["test"], held=held, columns=as_written)
+
+    def examples(self, path: Path | None) -> list[Example]:
+        return self.held[path].examples if path else []
 
     @property
     def labels(self) -> list[str]:

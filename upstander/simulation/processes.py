@@ -12,11 +12,17 @@ from typing import IO
 import torch
 
 from upstander.simulation.child import Job
+from upstander.simulation.cores import BUSY
 from upstander.simulation.runtime import Runtime
 from upstander_client.model.ensemble import best_device
 
 # Each worker holds its own copy of the members.
 _MAX_WORKERS = 4
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 class Processes(Runtime):
@@ -27,8 +33,7 @@ class Processes(Runtime):
         self._children: list[tuple[subprocess.Popen[str], Path]] = []
 
     def address(self) -> tuple[str, int]:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            return "127.0.0.1", probe.getsockname()[1]
+        return "127.0.0.1", free_port()
 
     def start(self, rows_by_site: Mapping[str, int], cache: Path | None) -> None:
         self._spawn(Job(role="server", out=self._out), self._out / "server" / "server.log", 1)
@@ -37,9 +42,11 @@ class Processes(Runtime):
         workers: list[list[str]] = [[] for _ in range(count)]
         for site in sorted(rows_by_site, key=lambda site: -rows_by_site[site]):
             min(workers, key=lambda sites: sum(rows_by_site[s] + 1 for s in sites)).append(site)
-        for number, sites in enumerate(workers, 1):
-            job = Job(role="worker", out=self._out, sites=tuple(sites), cache=cache)
-            self._spawn(job, self._out / f"clients-{number}.log", cores // count)
+        (self._out / BUSY).write_bytes(bytes(count))
+        for number, sites in enumerate(workers):
+            share = {"number": number, "cores": cores}
+            job = Job(role="worker", out=self._out, sites=tuple(sites), cache=cache, **share)
+            self._spawn(job, self._out / f"clients-{number + 1}.log", cores // count)
 
     def statuses(self) -> list[tuple[int | None, Path]]:
         return [(child.poll(), log) for child, log in self._children]
@@ -48,6 +55,8 @@ class Processes(Runtime):
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
         # Clients take turns, so they can reuse each other's freed memory.
         limits["MALLOC_ARENA_MAX"] = "1"
+        # A thread that spins after its work would keep a borrowed core from its owner.
+        limits |= {"GOMP_SPINCOUNT": "10000", "TOKENIZERS_PARALLELISM": "false"}
         with log.open("w") as errors:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "upstander.simulation.child"],
@@ -71,3 +80,4 @@ class Processes(Runtime):
             child.kill()
         for child, _log in self._children:
             child.wait()
+        (self._out / BUSY).unlink(missing_ok=True)

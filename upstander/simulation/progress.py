@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from upstander.simulation.runtime import Runtime
 from upstander_common.folders import ROUNDS
-from upstander_common.plan import PHASES, Plan
+from upstander_common.plan import Plan
 from upstander_server.rounds import Line, read_rounds
 
 # The time of one example's gradient, over the time to encode it. Only a first guess for a phase.
@@ -28,8 +28,8 @@ def seconds_left(
         return None
     encoding = max(elapsed - sum(line["seconds"] for line in rounds), 0.0) / encoded
     left = encoding * (1 - encoded)
-    current = PHASES.index(rounds[-1]["phase"]) if rounds else 0
-    for phase in PHASES[current:]:
+    current = plan.phases.index(rounds[-1]["phase"]) if rounds else 0
+    for phase in plan.phases[current:]:
         done = [line["seconds"] for line in rounds if line["phase"] == phase]
         passes = plan.federation.participation * plan.phase(phase).sample_rate * plan.steps(phase)
         each = sum(done) / len(done) if done else encoding * passes * _RELATIVE_COST[phase]

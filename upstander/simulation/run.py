@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ from rich.console import Console
 from upstander.provision.folders import PUBLIC_SITE, provision
 from upstander.provision.resolve import resolve
 from upstander.scoring import evaluate
+from upstander.simulation.baselines import baselines
 from upstander.simulation.containers import Containers
 from upstander.simulation.corpus import Corpus
 from upstander.simulation.processes import Processes
@@ -22,8 +24,9 @@ from upstander_client.data.split import write_csv
 from upstander_client.data.table import Table
 from upstander_client.detector import Detector
 from upstander_client.privacy.statement import statement
+from upstander_client.training.cache import FeatureCache
 from upstander_common.files import write_atomically
-from upstander_common.folders import MODEL, PLAN, REPORT, ROUNDS, site_names
+from upstander_common.folders import FEATURES, MODEL, PLAN, REPORT, ROUNDS, site_names
 from upstander_common.model_folder import guarantee
 from upstander_common.plan import Plan, ResolvedPlan
 from upstander_server.monitoring.page import write_report
@@ -40,20 +43,32 @@ def simulate(
     seeded: bool = False,
     quiet: bool = False,
     docker: bool = False,
+    compare: bool = False,
 ) -> dict[str, Any]:
-    started, rows_by_site = time.time(), dict[str, int]()
-    try:
-        with Containers(out) if docker else Processes(out) as runtime:
-            plan, rows_by_site = prepare(
-                corpus, draft, out, runtime.address(), console, seeded, quiet
-            )
-            runtime.start(rows_by_site, cache)
-            watch(runtime, plan, out, rows_by_site, console)
-    finally:
-        for name in rows_by_site:
-            shutil.rmtree(out / name / "cache", ignore_errors=True)
-    with console.status("Scoring the test file" if corpus.test else "Writing the report"):
-        return conclude(out, corpus.test, corpus.columns, started)
+    started, rows_by_site, compared = time.time(), dict[str, int](), None
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".simulate-", dir=out.parent) as scratch:
+        if draft.federation.split:
+            corpus = corpus.split(draft.federation.split, Path(scratch))
+        # The baselines read the same messages as the sites, so they share one cache.
+        shared = cache or Path(scratch)
+        try:
+            with Containers(out) if docker else Processes(out) as runtime:
+                address = runtime.address()
+                plan, rows_by_site = prepare(corpus, draft, out, address, console, seeded, quiet)
+                runtime.start(rows_by_site, shared if compare and not docker else cache)
+                watch(runtime, plan, out, rows_by_site, console)
+        finally:
+            for name in rows_by_site:
+                shutil.rmtree(out / name / "cache", ignore_errors=True)
+        for held_back in Path(scratch).glob("*.csv"):
+            shutil.copy(held_back, out)
+        if compare:
+            held = corpus.examples(corpus.val), corpus.examples(corpus.test)
+            with console.status("Training the baselines") as status:
+                compared = baselines(out, *held, FeatureCache(shared / FEATURES), status.update)
+        with console.status("Scoring the test file" if corpus.test else "Writing the report"):
+            return conclude(out, corpus.test, corpus.columns, started, compared)
 
 
 def prepare(
@@ -79,7 +94,13 @@ def prepare(
     return plan, {name: len(shard) for name, shard in shards.items()}
 
 
-def conclude(out: Path, test: Path | None, columns: Columns, started: float) -> dict[str, Any]:
+def conclude(
+    out: Path,
+    test: Path | None,
+    columns: Columns,
+    started: float,
+    compared: dict[str, Any] | None = None,
+) -> dict[str, Any]:
     shutil.copytree(out / "server" / MODEL, out / MODEL, dirs_exist_ok=True)
     shutil.copy(out / "server" / ROUNDS, out / ROUNDS)
     plan, rounds = ResolvedPlan.read(out / MODEL / PLAN), read_rounds(out / ROUNDS)
@@ -97,6 +118,7 @@ def conclude(out: Path, test: Path | None, columns: Columns, started: float) -> 
         "accuracy": rounds[-1]["accuracy"],
         "test": scores,
         "sites": sites,
+        "baselines": compared,
     }
     write_atomically(out / SUMMARY, json.dumps(summary, indent=1).encode())
     write_report(Story.read(out), out / REPORT)

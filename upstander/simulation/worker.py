@@ -10,6 +10,7 @@ from pathlib import Path
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
+from upstander.simulation.cores import Cores
 from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
 from upstander_client.data.header import Columns
@@ -26,24 +27,25 @@ from upstander_common.wire import error_reply
 SHARD = "data.csv"
 
 
-class _WatchedSite(Site):
-    def encoded(self, share: float) -> None:
-        """For the parent's progress bar."""
-        print(f"{self.settings.name} {share}\n", end="", flush=True)
-
-
-def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
+def host_clients(out: Path, names: Sequence[str], cache: Path | None, cores: Cores | None) -> None:
     plan = ResolvedPlan.read(out / names[0] / PLAN)
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
+    class WatchedSite(Site):
+        def encoded(self, share: float) -> None:
+            """For the parent's progress bar."""
+            print(f"{self.settings.name} {share}\n", end="", flush=True)
+            if cores:
+                cores.take_share()
+
     def client(name: str) -> None:
-        key = hashlib.sha256(f"{plan.seed} {name}".encode()).digest()
+        mods: list[Mod] = [dropping_out(plan, name), *([cores] if cores else [])]
+        randomness = seeded_randomness(plan, name) if plan.resolved.seeded else Randomness()
         try:
-            with _WatchedSite(
+            with WatchedSite(
                 out / name, out / name / SHARD, Columns(encoding="utf-8"), cache
             ) as site:
-                responder = Responder(site, Randomness(key if plan.resolved.seeded else None))
-                take_part(SiteApp(responder, [dropping_out(plan, name)]))
+                take_part(SiteApp(Responder(site, randomness), mods))
         except BaseException as error:
             outcomes.put(error)
         else:
@@ -54,6 +56,10 @@ def host_clients(out: Path, names: Sequence[str], cache: Path | None) -> None:
     for _ in names:
         if error := outcomes.get():
             raise error
+
+
+def seeded_randomness(plan: ResolvedPlan, name: str) -> Randomness:
+    return Randomness(hashlib.sha256(f"{plan.seed} {name}".encode()).digest())
 
 
 def dropping_out(plan: ResolvedPlan, name: str) -> Mod:

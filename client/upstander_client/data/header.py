@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
 from upstander_common.errors import UpstanderError
 
@@ -18,6 +19,18 @@ _SENTIMENT140_DATE = re.compile(r"\w{3} \w{3} \d\d \d\d:\d\d:\d\d \w{3} \d{4}")
 
 
 @dataclass(frozen=True)
+class Rename:
+    file: str
+    """The end of a path, in lower case. If it is empty, every file is meant."""
+    old: str
+    new: str
+
+    def applies_to(self, path: Path) -> bool:
+        end = PurePosixPath(self.file).parts
+        return not end or tuple(p.casefold() for p in path.absolute().parts[-len(end) :]) == end
+
+
+@dataclass(frozen=True)
 class Columns:
     """What the user said about a file. A column is a name or, with no header, a number from 1."""
 
@@ -25,6 +38,12 @@ class Columns:
     label: str | None = None
     author: str | None = None
     encoding: str | None = None
+    renames: tuple[Rename, ...] = ()
+
+    def new_labels(self, path: Path) -> dict[str, str]:
+        """A rename that names more of the file's path wins."""
+        ordered = sorted(self.renames, key=lambda rename: len(rename.file))
+        return {rename.old: rename.new for rename in ordered if rename.applies_to(path)}
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Table:
     ) -> None:
         self.path, self._pseudonym = path, pseudonym
         columns = columns or Columns()
+        self._new_labels = columns.new_labels(path)
         roles = ["text"] + ["label"] * labelled + ["author"] * (pseudonym is not None)
         with self._naming_the_file():
             if not path.is_file():
@@ -75,7 +76,8 @@ class Table:
         author = values.get("author", "").strip().removeprefix("@").casefold()
         if author and self._pseudonym:
             author = self._pseudonym(author)
-        return Row(number, values["text"], canonical(values.get("label", "")), author)
+        label = canonical(values.get("label", ""))
+        return Row(number, values["text"], self._new_labels.get(label, label), author)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -13,11 +13,15 @@ from upstander_client.model.ensemble import Ensemble
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.gradients import unit_gradients
 from upstander_client.training.shard import Shard
-from upstander_common.plan import PHASES, PhaseName, ResolvedPlan
+from upstander_common.plan import PhaseName, ResolvedPlan
 
 _SAMPLE = 96
 # SQLite's pages are not full.
 _DISK_OVERHEAD = 1.2
+# In the cache, in the run's own table, and as the heads read them.
+_COPIES_OF_POOLED = 3
+# The request, the gradient, the optimiser's state and the reply, some of them in float64.
+_COPIES_OF_VECTOR = 12
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,22 @@ class Needs:
 
 def trial(plan: ResolvedPlan, ensemble: Ensemble, examples: Sequence[Example]) -> Needs:
     sample = random.Random(0).sample(examples, min(len(examples), _SAMPLE))
-    scale, adapters = len(examples) / len(sample), plan.rounds("adapters") > 0
+    scale, adapters = len(examples) / len(sample), plan.adapts
     started = time.monotonic()
     shard = Shard(sample, ensemble, FeatureCache(None), adapters)
     preparing, rounds = (time.monotonic() - started) * scale, {}
-    for phase in filter(plan.rounds, PHASES):
+    for phase in plan.phases:
         # The first pass pays for setting kernels up, which a long round does not notice.
         for units in (min(shard.units, 2), shard.units):
             started = time.monotonic()
             for _ in unit_gradients(ensemble, shard, np.arange(units), phase):
                 pass
         passes = plan.phase(phase).sample_rate * plan.steps(phase)
+        passes = plan.phase(phase).epochs if plan.unclipped else passes
         rounds[phase] = (time.monotonic() - started) * scale * passes
-    pooled = 4 * len(shard.lengths) * sum(len(member.centre) for member in ensemble.members)
+    lengths = shard.features.lengths
+    pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(len(m.centre) for m in ensemble.members)
     widths = sum(member.encoder.widths[member.cut] for member in ensemble.members)
-    disk = (pooled + adapters * 2 * widths * int(shard.lengths.sum())) * scale * _DISK_OVERHEAD
-    return Needs(preparing, rounds, disk, psutil.Process().memory_info().rss + pooled * scale)
+    disk = (pooled + adapters * 2 * widths * int(lengths.sum())) * scale * _DISK_OVERHEAD
+    vectors = _COPIES_OF_VECTOR * 4 * ensemble.layout.size
+    return Needs(preparing, rounds, disk, psutil.Process().memory_info().rss + vectors)

@@ -1,14 +1,18 @@
 """Integrated Gradients through the whole ensemble, from every member's word embeddings at once."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 from captum.attr import IntegratedGradients
 from numpy.typing import NDArray
 from torch import Tensor
 
+from upstander_client.data.preprocess import traced
 from upstander_client.explain.words import Passage
 from upstander_client.model.ensemble import Ensemble
 from upstander_client.model.member import Member
+from upstander_common.recipe import Step
 
 _STEPS = (16, 64, 256)
 _TOLERANCE = 0.05
@@ -24,12 +28,16 @@ def integrated_gradients(
     between the baseline and the text. It comes from taking the integral in steps.
     """
     with ensemble.lock:
-        readings = [_Reading(member, passage) for member in ensemble.members]
+        readings = [
+            _Reading(member, passage, ensemble.model.preprocess) for member in ensemble.members
+        ]
+    tone = ensemble.tone([passage.text])
 
     def log_odds(*embeddings: Tensor) -> Tensor:
+        tones = None if tone is None else tone.expand(len(embeddings[0]), -1)
         with ensemble.lock:
             pooled = [r.pooled(given) for r, given in zip(readings, embeddings, strict=True)]
-            logits = ensemble.fuse(pooled) / temperature
+            logits = ensemble.fuse(pooled, tones) / temperature
         others = [i for i in range(logits.shape[1]) if i != label]
         return logits[:, label] - logits[:, others].logsumexp(1)
 
@@ -50,14 +58,17 @@ def integrated_gradients(
 class _Reading:
     """A passage as one member's tokens. In the baseline, the words' tokens are masked."""
 
-    def __init__(self, member: Member, passage: Passage) -> None:
+    def __init__(self, member: Member, passage: Passage, steps: Collection[Step]) -> None:
         self._member, encoder = member, member.encoder
-        self._layer = encoder._network.get_input_embeddings()
-        encoded = encoder._tokeniser(
-            passage.text, split_special_tokens=True, return_offsets_mapping=True
-        )
+        self._layer = encoder.network.get_input_embeddings()
+        text, sources = traced(passage.text, steps)
+        encoded = encoder._tokeniser(text, split_special_tokens=True, return_offsets_mapping=True)
         self.ids: list[int] = encoded["input_ids"]
-        tokens, words = np.array(encoded["offset_mapping"]), np.array(passage.spans)
+        offsets = encoded["offset_mapping"]
+        tokens = np.array(
+            [(sources[a][0], sources[b - 1][1]) if b > a else (0, 0) for a, b in offsets]
+        )
+        words = np.array(passage.spans)
         overlaps = (tokens[:, :1] < words[:, 1]) & (tokens[:, 1:] > words[:, 0])
         self._in_word, self._size = overlaps.any(1), passage.size
         self._terms = passage.terms[overlaps.argmax(1)]
@@ -68,7 +79,7 @@ class _Reading:
 
     def pooled(self, embeddings: Tensor) -> Tensor:
         with self._layer.register_forward_hook(lambda *_: embeddings):
-            return self._member.encode([self.ids] * len(embeddings))[0]
+            return self._member.encode_padded([self.ids] * len(embeddings))[0]
 
     def by_term(self, shares: Tensor) -> NDArray[np.float64]:
         by_token = shares[0].detach().sum(1).cpu().numpy()

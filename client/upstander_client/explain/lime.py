@@ -13,6 +13,8 @@ from upstander_client.explain.words import Passage, Score
 
 _MOST_REMOVED = 0.5
 _SAMPLES_PER_TERM = 6
+_FIRST_PER_TERM = 3
+_RANKED = 3
 _FEWEST_SAMPLES = 64
 _MOST_SAMPLES = 600
 _CHECKS = 32
@@ -21,9 +23,21 @@ _RIDGE = 0.01
 
 
 def lime(passage: Passage, score: Score) -> tuple[NDArray[np.float64], float]:
-    """Each term's weight, and the R² of predicting each perturbation from a fit to others."""
-    kept = perturbations(passage.size)
-    return fit(kept, score([passage.keeping(row) for row in kept]))
+    """Each term's weight, and the R² of predicting each perturbation from a fit to others.
+
+    It stops early once one more batch of perturbations leaves the strongest terms in their order.
+    """
+    kept, scores, ranking = perturbations(passage.size), np.empty(0), None
+    batch = max(passage.size, _CHECKS)
+    for end in (
+        *range(max(_FIRST_PER_TERM * passage.size, _FEWEST_SAMPLES), len(kept), batch),
+        len(kept),
+    ):
+        scores = np.append(scores, score([passage.keeping(row) for row in kept[len(scores) : end]]))
+        before, ranking = ranking, np.argsort(-np.abs(_surrogate(kept[:end], scores)[1]))[:_RANKED]
+        if before is not None and (before == ranking).all() and len(kept) < 2**passage.size:
+            break
+    return fit(kept[: len(scores)], scores)
 
 
 def fit(kept: NDArray[np.bool_], scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:

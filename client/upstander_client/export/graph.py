@@ -9,13 +9,14 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from upstander_client.export.manifest import OUTPUT, ExportedMember
+from upstander_client.export.manifest import OUTPUT, TONE, ExportedMember
 from upstander_client.model.encoder import Encoder
 from upstander_client.model.ensemble import Ensemble
 from upstander_common.errors import UpstanderError
 
 # A protocol buffer holds 2 GiB, and the graph itself needs some of it.
 MAX_BYTES = 2_000_000_000
+_SAMPLES = ("a", "a b c", "a b")
 _OPSET = 21
 _BLOCK = 64
 _INTEGER_ARITHMETIC = 4
@@ -26,7 +27,7 @@ def trace(ensemble: Ensemble, members: Sequence[ExportedMember], int8: bool) -> 
     samples = [
         tensor.long()
         for member in ensemble.members
-        for tensor in member.encoder.states(member.encoder.tokenise(["a", "a b c", "a b"]))[1:]
+        for tensor in member.encoder.states(member.encoder.tokenise(_SAMPLES))[1:]
     ]
     whole = _Whole(ensemble).eval().requires_grad_(False)
     if (size := sum(p.nbytes for p in whole.parameters())) > MAX_BYTES:
@@ -37,6 +38,9 @@ def trace(ensemble: Ensemble, members: Sequence[ExportedMember], int8: bool) -> 
         for network in whole.networks:
             network.set_input_embeddings(_Int8Embedding(network.get_input_embeddings()))
     axes = [{0: "windows", 1: f"tokens_{i}"} for i in range(len(members)) for _ in range(2)]
+    names = [name for member in members for name in member.inputs]
+    if (tone := ensemble.tone(_SAMPLES)) is not None:
+        samples, axes, names = [*samples, tone], [*axes, {0: "windows"}], [*names, TONE]
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
     try:
@@ -44,7 +48,7 @@ def trace(ensemble: Ensemble, members: Sequence[ExportedMember], int8: bool) -> 
             program = torch.onnx.export(
                 whole,
                 (samples,),
-                input_names=[name for member in members for name in member.inputs],
+                input_names=names,
                 output_names=[OUTPUT],
                 dynamic_shapes=(axes,),
                 opset_version=_OPSET,
@@ -65,7 +69,7 @@ class _Whole(nn.Module):
     def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
         self.ensemble = ensemble
-        self.networks: Any = nn.ModuleList(m.encoder._network for m in ensemble.members)
+        self.networks: Any = nn.ModuleList(m.encoder.network for m in ensemble.members)
         self.heads = nn.ModuleList(member.head for member in ensemble.members)
         for member in ensemble.members:
             _merge_adapters(member.encoder.layers)
@@ -73,7 +77,8 @@ class _Whole(nn.Module):
 
     def forward(self, inputs: list[Any]) -> Tensor:
         members = enumerate(self.ensemble.members)
-        return self.ensemble.fuse([m.encode(inputs[2 * i : 2 * i + 2])[0] for i, m in members])
+        pooled = [m.encode_padded(inputs[2 * i : 2 * i + 2])[0] for i, m in members]
+        return self.ensemble.fuse(pooled, inputs[-1] if len(inputs) % 2 else None)
 
 
 class _TensorEncoder:
@@ -85,7 +90,7 @@ class _TensorEncoder:
     def states(self, tokens: Sequence[Tensor]) -> tuple[list[Tensor], Tensor, Tensor]:
         (ids, mask), encoder = tokens, self._encoder
         encoder._states = []
-        output = encoder._network(input_ids=ids, attention_mask=mask)
+        output = encoder.network(input_ids=ids, attention_mask=mask)
         return [*encoder._states, output.last_hidden_state], ids, mask.bool()
 
 

@@ -8,12 +8,13 @@ from pydantic import Field, model_validator
 
 from upstander_client.confidence.calibration import Calibration
 from upstander_common.errors import UpstanderError
-from upstander_common.recipe import Labels
-from upstander_common.settings import Settings
+from upstander_common.recipe import Labels, Steps
+from upstander_common.settings import Settings, quiet
 
 GRAPH = "model.onnx"
 MANIFEST = "format.json"
 OUTPUT = "logits"
+TONE = "tone"
 FORMAT = 1
 
 
@@ -40,6 +41,8 @@ class Manifest(Settings):
     threshold: float = Field(gt=0, lt=1)
     members: tuple[ExportedMember, ...] = Field(min_length=1)
     calibration: Calibration | None = None
+    preprocess: Steps = quiet(())
+    tone: bool = quiet(False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 from tokenizers import Tokenizer
 
+from upstander_client.data.preprocess import preprocessed
+from upstander_client.data.tone import tones
 from upstander_client.explain.words import Passage
-from upstander_client.export.manifest import GRAPH, OUTPUT, damaged, read_manifest
+from upstander_client.export.manifest import GRAPH, OUTPUT, TONE, damaged, read_manifest
 from upstander_client.model.windows import windows
 from upstander_common.errors import UpstanderError
 
@@ -28,7 +30,11 @@ class Exported:
         self.labels, self.harmless = manifest.labels, manifest.harmless
         self.threshold, self.calibration = manifest.threshold, manifest.calibration
         self.fingerprint = manifest.fingerprint
-        self._members = manifest.members
+        self._members, self._steps, self._tone = (
+            manifest.members,
+            manifest.preprocess,
+            manifest.tone,
+        )
         self._harmless = [manifest.labels.index(label) for label in manifest.harmless]
         # A batch's shape can change the last bit of a sum, and int8's rounding magnifies that to
         # 0.01 in a score. So there each text runs alone.
@@ -70,7 +76,8 @@ class Exported:
     def _urgency(self, logs: NDArray[np.float64]) -> float:
         return float(-np.logaddexp.reduce(logs[self._harmless]) if self._harmless else logs.max())
 
-    def _fits(self, text: str) -> bool:
+    def _fits(self, window: str) -> bool:
+        text = preprocessed(window, self._steps)
         return all(
             len(text.encode()) + 4 <= member.max_tokens
             or len(tokeniser.encode(text)) <= member.max_tokens
@@ -79,7 +86,8 @@ class Exported:
 
     def _logits(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Only texts of one length share a batch, so no work goes on padding."""
-        tokens = [[t.encode(text).ids or [0] for t in self._tokenisers] for text in texts]
+        readings = (preprocessed(text, self._steps) for text in texts)
+        tokens = [[t.encode(text).ids or [0] for t in self._tokenisers] for text in readings]
         by_lengths: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         for position, rows in enumerate(tokens):
             by_lengths[tuple(map(len, rows))].append(position)
@@ -88,7 +96,9 @@ class Exported:
             size = max(1, self._batch_tokens // max(lengths))
             for start in range(0, len(positions), size):
                 batch = positions[start : start + size]
-                feed: dict[str, NDArray[np.int64]] = {}
+                feed: dict[str, object] = (
+                    {TONE: tones([texts[i] for i in batch])} if self._tone else {}
+                )
                 for i, member in enumerate(self._members):
                     ids = np.array([tokens[position][i] for position in batch], np.int64)
                     feed |= dict(zip(member.inputs, (ids, np.ones_like(ids)), strict=True))

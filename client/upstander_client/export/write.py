@@ -37,7 +37,7 @@ def export(folder: Path, out: Path, int8: bool, with_calibration: bool) -> Agree
     check_unused(out)
     if is_export(folder):
         raise UpstanderError(f"{folder} is an export already. Give the model that it came from.")
-    model = Trained(folder, torch.device("cpu"))
+    model = Trained(folder, torch.device("cpu"), stock=True)
     manifest = _manifest(model, folder, int8, with_calibration)
     sentences = [example.text for example in bundled_examples()]
     texts = sentences[:: len(sentences) // _CHECKED][: _CHECKED - 1]
@@ -80,6 +80,8 @@ def _manifest(model: Trained, folder: Path, int8: bool, with_calibration: bool) 
             for member in model.ensemble.members
         ),
         calibration=calibration,
+        preprocess=model.plan.model.preprocess,
+        tone=model.plan.model.reads_tone,
     )
 
 

@@ -1,11 +1,10 @@
 """LoRA with a frozen A. Only B is trained, so averaging is exact and noise enters linearly."""
 
-import hashlib
-import math
-
-import numpy as np
 import torch
 from torch import Tensor, nn
+
+from upstander_client.model.dense import Dense
+from upstander_client.model.packing import Packing
 
 # The query and value projections, as the encoder families name them.
 TARGETS = frozenset(
@@ -13,17 +12,27 @@ TARGETS = frozenset(
 ) | {"in_proj", "Wqkv", "qkv_proj"}
 
 
-def frozen_a(seed: int, name: str, rank: int, width: int) -> Tensor:
-    """Random signs from SHAKE-256, which no library upgrade can change under a stored model."""
-    stream = hashlib.shake_256(f"upstander A 1: {seed} {name}".encode()).digest(rank * width)
-    signs = (np.frombuffer(stream, np.uint8) & 1).astype(np.float32) * 2 - 1
-    return torch.from_numpy(signs.reshape(rank, width)) / math.sqrt(width)
+class Adapter:
+    """Makes `target` add B(A x) to its output. B starts at zero."""
 
+    def __init__(self, target: nn.Linear, a: Tensor) -> None:
+        self._a = a.to(target.weight.device)
+        self.b = Dense(len(a), target.out_features, bias=False, device=self._a.device)
+        self.packing: Packing | None = None
+        """How the tokens lay when B last ran. None is a padded batch."""
+        target.register_forward_hook(lambda _, inputs, output: output + self._padded(inputs[0]))
 
-def attach_adapter(target: nn.Linear, a: Tensor) -> nn.Linear:
-    """Make `target` add B(A x) to its output, and return B, which starts at zero."""
-    a = a.to(target.weight.device)
-    b = nn.Linear(len(a), target.out_features, bias=False, device=a.device)
-    nn.init.zeros_(b.weight)
-    target.register_forward_hook(lambda _, inputs, output: output + b(inputs[0] @ a.T))
-    return b
+    @property
+    def active(self) -> bool:
+        return torch.is_grad_enabled() or bool(self.b.weight.any())
+
+    def precisely(self, hidden: Tensor, packing: Packing) -> Tensor:
+        """Worked out in float64, so that no trace of the batch's shape is left in float32."""
+        self.packing = packing
+        added: Tensor = self.b(hidden.double() @ self._a.double().T)
+        return added.float()
+
+    def _padded(self, hidden: Tensor) -> Tensor:
+        self.packing = None
+        added: Tensor = self.b(hidden @ self._a.T)
+        return added

@@ -1,4 +1,4 @@
-"""A frozen Hugging Face encoder whose forward pass can start from a cached layer."""
+"""A Hugging Face encoder whose forward pass can start from a cached layer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from upstander_client.model.frozen_linear import speed_up
 from upstander_common.errors import UpstanderError
 
-MAX_TOKENS = 256
+_IDS_ONLY = {"return_attention_mask": False, "return_token_type_ids": False}
 
 
 class Encoder:
@@ -22,7 +22,9 @@ class Encoder:
     cached pass their input on untouched. An instance serves one thread at a time.
     """
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, device: torch.device, max_tokens: int = 256, frozen: bool = True
+    ) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -33,16 +35,17 @@ class Encoder:
             cause = str(error).strip().partition("\n")[0][:200]
             raise UpstanderError(f"{folder} cannot be loaded as an encoder: {cause}") from error
         self.device = device
-        self._network = network.requires_grad_(False).eval().to(device)
+        self.network = network.requires_grad_(False).eval().to(device)
         stacks = [module for module in network.modules() if isinstance(module, nn.ModuleList)]
         if network.config.is_encoder_decoder or not stacks:
             raise UpstanderError(f"{folder} is not an encoder such as BERT.")
         self.layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
         self.cost = sum(parameter.numel() for parameter in self.layers.parameters())
-        speed_up(self.layers, device)
+        if frozen:
+            speed_up(self.layers, device)
         # RoBERTa's positions start at 2.
-        positions = getattr(network.config, "max_position_embeddings", MAX_TOKENS + 2) - 2
-        self.max_tokens: int = min(MAX_TOKENS, positions, self._tokeniser.model_max_length)
+        positions = getattr(network.config, "max_position_embeddings", max_tokens + 2) - 2
+        self.max_tokens: int = min(max_tokens, positions, self._tokeniser.model_max_length)
         self._states: list[Tensor] = []
         self._resume: tuple[int, Tensor] | None = None
         self._rest_of_output: tuple[None, ...] | None = None
@@ -60,7 +63,9 @@ class Encoder:
         """A message that spells out a special token, such as [SEP], stays ordinary text."""
         if not texts:
             return []
-        encoded = self._tokeniser(list(texts), split_special_tokens=True, truncation=False)
+        encoded = self._tokeniser(
+            list(texts), split_special_tokens=True, truncation=False, **_IDS_ONLY
+        )
         return [ids or [self._tokeniser.unk_token_id or 0] for ids in encoded["input_ids"]]
 
     def states(
@@ -73,7 +78,7 @@ class Encoder:
         ids, mask = ids.to(self.device), mask.to(self.device)
         self._states, self._resume = [], resume
         try:
-            output = self._network(input_ids=ids, attention_mask=mask.long())
+            output = self.network(input_ids=ids, attention_mask=mask.long())
             return [*self._states, output.last_hidden_state], ids, mask
         finally:
             self._states, self._resume = [], None

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from upstander_client.model.pooling import unit_blocks
+
 _HIDDEN = 24
 # Blocks have unit length. This makes their values large enough for the usual initial weights.
 _GAIN = 8.0
-_SHORTEST = 0.01
 
 _STEPS = 800
 _BATCH = 256
@@ -75,8 +76,7 @@ class Judge:
         return torch.cat([p[:, -w:] for p, w in zip(pooled, self._widths, strict=True)], 1)
 
     def _features(self, blocks: Tensor, centre: Tensor) -> Tensor:
-        centred = (blocks - centre).split(self._widths, 1)
-        return _GAIN * torch.cat([nn.functional.normalize(b, eps=_SHORTEST) for b in centred], 1)
+        return _GAIN * torch.cat(unit_blocks(blocks - centre, self._widths), 1)
 
 
 def _forward(features: Tensor, hidden: Tensor, output: Tensor) -> Tensor:

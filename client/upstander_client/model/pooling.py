@@ -1,15 +1,17 @@
 """From token states to a few blocks of fixed length. No statistic of any data set is used."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 # The rank at which a token counts half, and the weight of the most common ones.
 _HALF_RANK = 300
 _FLOOR = 0.02
 _LARGEST_CUBED = 3.0
 _CONTEXT_WEIGHT = 0.7
+# A block this close to its centre is not stretched, or its direction would be rounding error.
+_SHORTEST = 0.01
 
 
 def rarity(vocabulary: Mapping[str, int]) -> Tensor:
@@ -39,4 +41,9 @@ def pool_embeddings(states: Tensor, ids: Tensor, mask: Tensor, rarities: Tensor)
 
 def mean(states: Tensor, weights: Tensor) -> Tensor:
     weights = weights.to(states.dtype)
-    return (weights[:, None, :] @ states).squeeze(1) / weights.sum(1, keepdim=True)
+    # A matrix product would add up in an order that depends on the size of the batch.
+    return (weights[:, :, None] * states).sum(1) / weights.sum(1, keepdim=True)
+
+
+def unit_blocks(centred: Tensor, widths: Sequence[int]) -> list[Tensor]:
+    return [nn.functional.normalize(b, eps=_SHORTEST) for b in centred.split(list(widths), 1)]

@@ -11,7 +11,7 @@ from opacus.accountants import PRVAccountant
 from opacus.accountants.analysis import rdp
 
 from upstander_common.events import Event, held_out_events, one_release, training_events
-from upstander_common.plan import PHASES, Noise, Plan, Release
+from upstander_common.plan import Noise, Plan, Release
 
 _ORDERS = (1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, 256, 1024)
 # Beyond this the PRV accountant's grid overflows or takes minutes, and RDP is used instead.
@@ -92,7 +92,7 @@ def spending(plan: Plan, noise: Noise) -> dict[Release, tuple[tuple[int, float],
     delta, before = plan.privacy.delta, [one_release(plan, noise, "count")]
     scored = epsilon(held_out_events(plan, noise), delta) or 0.0
     table: dict[Release, tuple[tuple[int, float], ...]] = {"evaluation": ((1, scored),)}
-    for phase in filter(plan.rounds, PHASES):
+    for phase in plan.phases:
         one, cap = one_release(plan, noise, phase), plan.cap(phase)
         counts = sorted({-(-cap * point // _TABLE_POINTS) for point in range(_TABLE_POINTS + 1)})
         events = {n: before + [replace(one, steps=n * one.steps)] * (n > 0) for n in counts}
@@ -110,17 +110,18 @@ def solve_noise(plan: Plan) -> Noise:
     if target is None:
         return Noise()
     adapters = plan.training.adapters.share_of_budget if plan.rounds("adapters") else 0
+    if not plan.rounds("heads"):
+        adapters = 1 - _COUNT_SHARE
     shares = {"heads": 1 - _COUNT_SHARE - adapters, "adapters": adapters}
     # By the central limit theorem, these spend in proportion to their shares.
     relative = {"count": _COUNT_SHARE**-0.5} | {
         phase: plan.phase(phase).sample_rate
         * math.sqrt(plan.cap(phase) * plan.steps(phase) / shares[phase])
-        for phase in PHASES
-        if plan.rounds(phase)
+        for phase in plan.phases
     }
 
     floors = dict.fromkeys(relative, 1e-3)
-    if adapters:
+    if len(plan.phases) > 1:
         # With few, small batches the theorem fails, and the adapters would take nearly everything.
         rate, steps = (
             plan.phase("adapters").sample_rate,

@@ -93,11 +93,10 @@ class Journal:
             self._database.execute("DELETE FROM last_update")
             self._database.execute("INSERT INTO last_update VALUES (?, ?)", (request, data))
 
-    def kept_update(self, request: str) -> bytes | None:
+    def last_update(self) -> tuple[str, bytes]:
         with self._guarded():
-            query = "SELECT data FROM last_update WHERE request = ?"
-            row = self._database.execute(query, (request,)).fetchone()
-        return bytes(row[0]) if row else None
+            row = self._database.execute("SELECT request, data FROM last_update").fetchone()
+        return (str(row[0]), bytes(row[1])) if row else ("", b"")
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

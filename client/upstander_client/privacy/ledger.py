@@ -104,8 +104,8 @@ class Ledger:
     def keep_update(self, request: str, data: bytes) -> None:
         self._journal.keep_update(request, data)
 
-    def kept_update(self, request: str) -> bytes | None:
-        return self._journal.kept_update(request)
+    def last_update(self) -> tuple[str, bytes]:
+        return self._journal.last_update()
 
     def record_sent(self, kind: str, size: int, run: str | None, number: int) -> None:
         self._append("sent", {"kind": kind, "bytes": size, "run": run, "round": number})

@@ -9,6 +9,8 @@ from scipy.special import ndtri
 
 from upstander_common.secure_sum.quantise import GRID_STEPS_PER_SHARE
 
+_VALUES_AT_ONCE = 1 << 20
+
 
 class Randomness:
     """ChaCha20, keyed by the operating system. Any other key voids the guarantee."""
@@ -29,11 +31,13 @@ class Randomness:
         """
         if not deviation:
             return values
-        step = deviation / GRID_STEPS_PER_SHARE
-        noised = values + deviation * ndtri(self._uniform(len(values)))
-        # Adding zero turns -0.0 into 0.0, whose sign would be one more bit.
-        rounded: NDArray[np.float64] = np.rint(noised / step) * step + 0.0
-        return rounded
+        step, result = deviation / GRID_STEPS_PER_SHARE, np.empty(len(values))
+        for start in range(0, len(values), _VALUES_AT_ONCE):
+            part = values[start : start + _VALUES_AT_ONCE]
+            noised = part + deviation * ndtri(self._uniform(len(part)))
+            # Adding zero turns -0.0 into 0.0, whose sign would be one more bit.
+            result[start : start + len(part)] = np.rint(noised / step) * step + 0.0
+        return result
 
     def _uniform(self, size: int) -> NDArray[np.float64]:
         """Strictly inside (0, 1). A new key for each draw keeps the block counter from wrapping."""

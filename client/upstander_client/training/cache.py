@@ -9,48 +9,63 @@ import torch
 from torch import Tensor
 
 from upstander_client.model.member import Member
+from upstander_common.folders import CACHE_GIGABYTES
 
-_FORMAT = 1
+_FORMAT = 2
+_PAGE_BYTES = 16_384
+_EVICTED_AT_ONCE = 16
 
 
 class FeatureCache:
-    """As private as the text. Safe to delete between runs; with no path it is held in memory."""
+    """As private as the text. Safe to delete between runs; with no path it is held in memory.
 
-    def __init__(self, path: Path | None) -> None:
+    Past its limit the oldest entries go, and are worked out again when they are needed.
+    """
+
+    def __init__(self, path: Path | None, gigabytes: float = CACHE_GIGABYTES) -> None:
+        self.folder = path.parent if path else None
         if path:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(0o600)
+        self._most_pages = gigabytes * 1e9 / _PAGE_BYTES
         self._database = sqlite3.connect(path or ":memory:", timeout=600, check_same_thread=False)
         self._database.executescript(
-            "PRAGMA page_size = 16384; PRAGMA synchronous = OFF;"
+            f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA synchronous = OFF;"
             "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB NOT NULL)"
         )
 
-    def pooled(self, member: Member, window: str) -> Tensor | None:
-        return self._get(_key(member, "pooled", window), torch.float32)
+    def pooled(self, member: Member, text: str) -> Tensor | None:
+        return self._get(_key(member, "pooled", text), torch.float32)
 
-    def prefix(self, member: Member, window: str) -> Tensor:
-        values = self._get(_key(member, "prefix", window), torch.float16)
-        if values is None:
-            raise LookupError("the feature cache lost an entry")
-        return values.view(-1, member.encoder.widths[member.cut])
+    def prefix(self, member: Member, text: str) -> Tensor | None:
+        values = self._get(_key(member, "prefix", text), torch.float16)
+        return None if values is None else values.view(-1, member.encoder.widths[member.cut])
 
-    def has_prefix(self, member: Member, window: str) -> bool:
+    def has_prefix(self, member: Member, text: str) -> bool:
         query = "SELECT 1 FROM features WHERE key = ?"
-        return bool(self._database.execute(query, (_key(member, "prefix", window),)).fetchone())
+        return bool(self._database.execute(query, (_key(member, "prefix", text),)).fetchone())
 
     def put(self, member: Member, entries: Iterable[tuple[str, Tensor, Tensor | None]]) -> None:
         rows = []
-        for window, pooled, prefix in entries:
-            rows.append((_key(member, "pooled", window), pooled.cpu().numpy().tobytes()))
+        for text, pooled, prefix in entries:
+            rows.append((_key(member, "pooled", text), pooled.cpu().numpy().tobytes()))
             if prefix is not None:
-                rows.append((_key(member, "prefix", window), prefix.half().cpu().numpy().tobytes()))
-        with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+                rows.append((_key(member, "prefix", text), prefix.half().cpu().numpy().tobytes()))
+        with self._database as database:
+            database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+            oldest = f"SELECT rowid FROM features ORDER BY rowid LIMIT {_EVICTED_AT_ONCE}"
+            while self._pages() > self._most_pages:
+                if not database.execute(f"DELETE FROM features WHERE rowid IN ({oldest})").rowcount:
+                    break
+
+    def _pages(self) -> int:
+        query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+        return int(self._database.execute(query).fetchone()[0])
 
     def _get(self, key: bytes, dtype: torch.dtype) -> Tensor | None:
         row = self._database.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchone()
         return torch.frombuffer(bytearray(row[0]), dtype=dtype) if row else None
 
 
-def _key(member: Member, kind: str, window: str) -> bytes:
-    return hashlib.sha256(f"{_FORMAT} {member.cache_key} {kind} {window}".encode()).digest()
+def _key(member: Member, kind: str, text: str) -> bytes:
+    return hashlib.sha256(f"{_FORMAT} {member.cache_keys[kind]} {kind} {text}".encode()).digest()

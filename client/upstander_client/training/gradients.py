@@ -1,79 +1,71 @@
-"""Per-example gradients through Opacus, as one flat row for each privacy unit."""
+"""One gradient for each privacy unit."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from opacus import GradSampleModule
-from torch import Tensor, nn
+from torch import Tensor
 
+from upstander_client.model.batches import batch_tokens, in_batches
 from upstander_client.model.ensemble import Ensemble
-from upstander_client.training.shard import Indices, Shard
+from upstander_client.training.features import blocks
+from upstander_client.training.rows import Indices
+from upstander_client.training.shard import Shard
+from upstander_client.training.tape import Gradients, learning, recording
 from upstander_common.plan import PhaseName
-
-# Examples whose gradients are held at once. The batch that is sampled may be any size.
-_CHUNK_ON_CACHED_FEATURES = 128
-_CHUNK_THROUGH_ADAPTERS = 24
-
-# The first adapter's input is cached and so needs no gradient, which torch remarks on.
-warnings.filterwarnings("ignore", "Full backward hook is firing")
 
 
 def unit_gradients(
     ensemble: Ensemble, shard: Shard, units: Indices, phase: PhaseName
-) -> Iterator[Tensor]:
-    """Rows of gradients over all members, one for each of `units`: the mean over its examples.
+) -> Iterator[tuple[Indices, Gradients]]:
+    """Some of `units` at a time, each with the mean of its examples' gradients over all members.
 
-    Guarantee: a row depends on its own unit's examples and the loaded weights alone.
+    Guarantee: a gradient depends on its own unit's examples and the loaded weights alone.
     """
     examples = np.flatnonzero(np.isin(shard.unit_of, units))
-    windows = shard.deciding_windows(examples)
-    through_adapters = phase == "adapters"
-    size = _CHUNK_THROUGH_ADAPTERS if through_adapters else _CHUNK_ON_CACHED_FEATURES
+    windows, owners = shard.deciding_windows(examples), shard.unit_of[examples]
+    features, size = shard.features, ensemble.layout.trained(phase)
+    whole = phase == "adapters" and ensemble.model.tuning == "full"
+    encodes = phase == "adapters" and ensemble.model.tuning != "none"
 
-    with _recording(ensemble, phase) as parameters:
+    with learning(ensemble, ensemble.trained(phase)), recording(ensemble, size) as tape:
 
-        def rows(part: Indices) -> Tensor:
+        def gradients(part: Indices) -> tuple[Indices, Gradients]:
+            tape.clear()  # A pass that ran out of memory has left its notes.
+            inputs = (features.kept if phase == "heads" else features.fresh)(windows[part])
             labels = torch.from_numpy(shard.labels[examples[part]]).to(ensemble.device)
-            logits = shard.logits(windows[part], through_adapters)
-            nn.functional.cross_entropy(logits, labels, reduction="sum").backward()
-            flat = torch.cat([parameter.grad_sample.flatten(1) for parameter in parameters], 1)
-            for parameter in parameters:
-                parameter.grad_sample = parameter.grad = None
-            return flat
+            losses = ensemble.losses(inputs, labels, phase)
+            return owners[part], _alone(ensemble, losses, size) if whole else tape.gradients(losses)
 
-        owners = shard.unit_of[examples]
+        def chunks(part: Indices) -> Iterator[tuple[Indices, Gradients]]:
+            if not encodes:
+                return map(gradients, blocks(part))
+            tokens = 0 if whole else batch_tokens(ensemble.device)
+            lengths = features.lengths[windows[part]].tolist()
+            return in_batches(lengths, tokens, lambda places: gradients(part[places]))
+
         single = shard.unit_sizes[owners] == 1
-        by_length = np.flatnonzero(single)[np.argsort(shard.lengths[windows[single]])]
-        for part in _chunks(by_length, size):
-            yield rows(part)
-        for unit in np.unique(owners[~single]):
-            own = np.arange(*np.searchsorted(owners, [unit, unit + 1]))
-            total = sum(rows(part).sum(0, keepdim=True) for part in _chunks(own, size))
-            yield torch.as_tensor(total) / len(own)
+        yield from chunks(np.flatnonzero(single))
+        yield from _means(owners, np.unique(owners[~single]), chunks)
 
 
-def _chunks(indices: Indices, size: int) -> Iterator[Indices]:
-    return (indices[start : start + size] for start in range(0, len(indices), size))
+def _means(
+    owners: Indices,
+    units: Indices,
+    chunks: Callable[[Indices], Iterator[tuple[Indices, Gradients]]],
+) -> Iterator[tuple[Indices, Gradients]]:
+    for unit in units:
+        own = np.arange(*np.searchsorted(owners, [unit, unit + 1]))
+        sums = (g.weighted_sum(torch.full_like(g.norms(), 1 / len(own))) for _, g in chunks(own))
+        yield np.array([unit]), Gradients.of_rows(torch.as_tensor(sum(sums))[None])
 
 
-@contextmanager
-def _recording(ensemble: Ensemble, phase: PhaseName) -> Iterator[list[Any]]:
-    """The phase's parameters in the vector's order, each given a `grad_sample` by `backward`."""
-    layers = [member.head for member in ensemble.members]
-    for adapter in (b for member in ensemble.members for b in member.adapters.values()):
-        adapter.requires_grad_(phase == "adapters")
-        layers.append(adapter)
-    recorder = GradSampleModule(nn.ModuleList(layers), loss_reduction="sum")
-    try:
-        yield [tensor for tensor in ensemble.tensors() if tensor.requires_grad]
-    finally:
-        recorder.to_standard_module()
-        # A pass that failed half way must leave nothing for the next one, or the next site.
-        for layer in layers:
-            vars(layer).pop("activations", None)
-            vars(layer).pop("max_batch_len", None)
-            vars(layer.weight).pop("_current_grad_sample", None)
+def _alone(ensemble: Ensemble, loss: Tensor, size: int) -> Gradients:
+    """Plain autograd on one example, which serves every layer of any architecture."""
+    loss.sum().backward()
+    row, start = loss.new_zeros(1, size, dtype=torch.float32), 0
+    for tensor in ensemble.tensors():
+        if tensor.grad is not None:
+            row[0, start : start + tensor.numel()], tensor.grad = tensor.grad.flatten(), None
+        start += tensor.numel()
+    return Gradients.of_rows(row)

@@ -1,21 +1,18 @@
-"""A site's examples, ready to train on: tokenised, and run once through the frozen layers."""
+"""A site's examples, ready to train on: in units and windows, with their features."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from upstander_client.data.clean import Example
-from upstander_client.model.ensemble import Ensemble, batches_by_length
-from upstander_client.model.member import Member
+from upstander_client.model.ensemble import Ensemble
 from upstander_client.training.cache import FeatureCache
-
-Indices = NDArray[np.int64]
-
-_CACHED_BATCH = 4096
+from upstander_client.training.features import Features, blocks
+from upstander_client.training.rows import Indices
 
 
 class Shard:
@@ -29,63 +26,43 @@ class Shard:
         adapters: bool,
         progress: Callable[[float], None] = lambda share: None,
     ) -> None:
-        self._ensemble, self._cache = ensemble, cache
+        self._ensemble, windows = ensemble, list[str]()
+        self._spans: dict[str, tuple[int, int]] = {}
+        for text in dict.fromkeys(example.text for example in examples):
+            parts = ensemble.windows(text)
+            self._spans[text] = len(windows), len(parts)
+            windows += parts
+        self.features = Features(windows, ensemble, cache, adapters, progress)
+        self._hold(examples)
+
+    def _hold(self, examples: Sequence[Example]) -> None:
         by_unit: dict[str, list[Example]] = {}
         for example in examples:
             by_unit.setdefault(example.unit, []).append(example)
-        ordered = [example for unit in by_unit.values() for example in unit]
+        self.examples = [example for unit in by_unit.values() for example in unit]
         self.units = len(by_unit)
         self.unit_sizes: Indices = np.array([len(unit) for unit in by_unit.values()], np.int64)
         self.unit_of: Indices = np.repeat(np.arange(self.units), self.unit_sizes)
-        self.labels: Indices = np.array(
-            [ensemble.outputs.index(e.label) for e in ordered], np.int64
-        )
-        by_example = [ensemble.windows(example.text) for example in ordered]
-        self._windows = [window for parts in by_example for window in parts]
-        self._counts: Indices = np.array([len(parts) for parts in by_example], np.int64)
-        self._first: Indices = np.cumsum(self._counts) - self._counts
-        self._tokens = [member.encoder.tokenise(self._windows) for member in ensemble.members]
-        self.lengths: Indices = np.array([len(tokens) for tokens in self._tokens[0]], np.int64)
-        ensemble.reset()
-        costs = [member.encoder.cost for member in ensemble.members]
-        self.frozen: list[Tensor] = []
-        """Each member's pooled states without adapters, a row for each window."""
-        for number, member in enumerate(ensemble.members):
-            tokens = self._tokens[number]
-            self.frozen.append(torch.empty(len(tokens), len(member.centre)))
-            for share in self._encode(member, tokens, self.frozen[-1], adapters):
-                progress((sum(costs[:number]) + share * costs[number]) / sum(costs))
-        self._adapted: list[Tensor] = []
-        self._adapted_to, self._stale = b"", np.ones(len(self._windows), bool)
-        progress(1.0)
+        outputs = self._ensemble.outputs
+        self.labels: Indices = np.array([outputs.index(e.label) for e in self.examples], np.int64)
+        spans = np.array([self._spans[e.text] for e in self.examples], np.int64).reshape(-1, 2)
+        self._first, self._counts = spans.T
+
+    def part(self, examples: Sequence[Example]) -> "Shard":
+        """A shard of some of the same texts, which shares this one's features."""
+        part = copy.copy(self)
+        part._hold(examples)
+        return part
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    @torch.no_grad()
-    def _encode(
-        self, member: Member, tokens: list[list[int]], pooled: Tensor, prefixes: bool
-    ) -> Iterator[float]:
-        """Fill `pooled` from the cache or the encoder, yielding the share of the work done."""
-        missing = []
-        for i, window in enumerate(self._windows):
-            cached = self._cache.pooled(member, window)
-            if cached is None or (prefixes and not self._cache.has_prefix(member, window)):
-                missing.append(i)
-            else:
-                pooled[i] = cached
-        done, total = 0, sum(len(tokens[i]) for i in missing)
-        for positions in batches_by_length([tokens[i] for i in missing]):
-            batch = [missing[position] for position in positions]
-            states, prefix = member.encode([tokens[i] for i in batch])
-            pooled[batch] = states.cpu()
-            entries = [
-                (self._windows[i], states[row], prefix[row, : len(tokens[i])] if prefixes else None)
-                for row, i in enumerate(batch)
-            ]
-            self._cache.put(member, entries)
-            done += sum(len(tokens[i]) for i in batch)
-            yield done / total
+    def windows(self, examples: Indices | None = None) -> Indices:
+        """Those of each example in turn."""
+        chosen = slice(None) if examples is None else examples
+        first, counts = self._first[chosen], self._counts[chosen]
+        starts: Indices = np.repeat(first - counts.cumsum() + counts, counts)
+        return starts + np.arange(len(starts))
 
     def by_window(self, values: Sequence[bool]) -> Tensor:
         """Each example's value, repeated for each of its windows."""
@@ -93,54 +70,25 @@ class Shard:
 
     def centres(self) -> dict[str, Tensor]:
         """The mean pooled states. Only for public data: this is not noised."""
-        members = self._ensemble.members
-        return {f"{m.name}.centre": f.mean(0) for m, f in zip(members, self.frozen, strict=True)}
-
-    def logits(self, windows: Indices, through_adapters: bool) -> Tensor:
-        """The heads' outputs. Only with `through_adapters` can a gradient reach the adapters."""
-        pooled = self._resumed(windows) if through_adapters else self._pooled(windows)
-        return self._ensemble.heads(pooled)
-
-    def _pooled(self, windows: Indices) -> list[Tensor]:
-        """A window runs through the adapters once for as long as their values stay the same."""
-        ensemble, pooled = self._ensemble, self.frozen
-        if ensemble.adapter_values:
-            if self._adapted_to != ensemble.adapter_values:
-                self._adapted_to, self._stale[:] = ensemble.adapter_values, True
-                self._adapted = self._adapted or [torch.empty_like(f) for f in self.frozen]
-            pooled, stale = self._adapted, windows[self._stale[windows]]
-            for batch in batches_by_length([self._tokens[0][i] for i in stale]):
-                with torch.no_grad():
-                    for kept, states in zip(pooled, self._resumed(stale[batch]), strict=True):
-                        kept[torch.from_numpy(stale[batch])] = states.cpu()
-                self._stale[stale[batch]] = False
-        return [states[torch.from_numpy(windows)].to(ensemble.device) for states in pooled]
-
-    def _resumed(self, windows: Indices) -> list[Tensor]:
-        device, pooled = self._ensemble.device, []
-        parts = zip(self._ensemble.members, self._tokens, self.frozen, strict=True)
-        for member, tokens, frozen in parts:
-            prefixes = [self._cache.prefix(member, self._windows[i]) for i in windows]
-            prefix = pad_sequence(prefixes, batch_first=True).to(device).float()
-            states = frozen[torch.from_numpy(windows)].to(device)
-            pooled.append(member.resume([tokens[i] for i in windows], prefix, states))
-        return pooled
+        windows, members = self.windows(), self._ensemble.members
+        sums = [torch.zeros(len(member.centre)) for member in members]
+        for block in blocks(windows):
+            for total, states in zip(sums, self.features.frozen(block), strict=True):
+                total += states.sum(0)
+        return {f"{m.name}.centre": s / len(windows) for m, s in zip(members, sums, strict=True)}
 
     def deciding_windows(self, examples: Indices) -> Indices:
         """The one window of each example that gives its verdict, and so its gradient."""
-        chosen = self._first[examples]
+        chosen: Indices = self._first[examples]
         long = self._counts[examples] > 1
         if long.any():
-            counts = self._counts[examples[long]]
-            spans = zip(chosen[long], counts, strict=True)
-            windows = np.concatenate([np.arange(first, first + n) for first, n in spans])
+            windows, counts = self.windows(examples[long]), self._counts[examples[long]]
             chosen[long] = windows[self._ensemble.deciding(self._scored(windows), counts.tolist())]
         return chosen
 
     def scores(self) -> NDArray[np.float64]:
         """Probabilities by label for every example, under the loaded weights."""
-        logits = self._scored(np.arange(len(self._windows)))
-        return self._ensemble.verdicts(logits, self._counts.tolist())[0]
+        return self._ensemble.verdicts(self._scored(self.windows()), self._counts.tolist())[0]
 
     def tally(self, categories: Indices, size: int) -> NDArray[np.float64]:
         """Count examples by category. Guarantee: one unit adds a vector of length at most 1."""
@@ -150,8 +98,5 @@ class Shard:
     @torch.no_grad()
     def _scored(self, windows: Indices) -> Tensor:
         ensemble = self._ensemble
-        logits = torch.empty(len(windows), len(ensemble.labels), device=ensemble.device)
-        for start in range(0, len(windows), _CACHED_BATCH):
-            part = slice(start, start + _CACHED_BATCH)
-            logits[part] = ensemble.fuse(self._pooled(windows[part]))
-        return logits
+        none = torch.empty(0, len(ensemble.labels), device=ensemble.device)
+        return torch.cat([none, *(ensemble.decide(self.features.kept(b)) for b in blocks(windows))])

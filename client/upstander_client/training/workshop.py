@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from upstander_client.data.bundled import bundled_examples
 from upstander_client.data.clean import Example
@@ -16,7 +17,7 @@ from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason, Rejected
 from upstander_common.layout import Vector
-from upstander_common.plan import ResolvedPlan
+from upstander_common.plan import Plan, ResolvedPlan
 
 # Every site encodes these, whereas one site encodes all the sentences for the judge.
 _DEFERRED_EVERY = 5
@@ -29,7 +30,7 @@ _current: dict[str, "Workshop"] = {}
 class Workshop:
     """Nothing here depends on a site's data. Hold `ensemble.lock` to use any of it."""
 
-    plan: ResolvedPlan
+    plan: Plan
     ensemble: Ensemble
 
     @classmethod
@@ -49,7 +50,7 @@ class Workshop:
         if not self.ensemble.judge:
             return None
         examples = _examples(list(public_sentences())[::_DEFERRED_EVERY], DEFER)
-        return Shard(examples, self.ensemble, FeatureCache(None), self.plan.rounds("adapters") > 0)
+        return Shard(examples, self.ensemble, FeatureCache(None), self.plan.adapts)
 
     def untrained(self, public: Shard | None) -> Vector:
         """The end of the vector: the centres and the judge.
@@ -57,18 +58,25 @@ class Workshop:
         Guarantee: it depends on `public`, which is a public site's data, and on bundled text alone.
         A site's cache is not used, since its rounding errors depend on the site's messages.
         """
-        ensemble = self.ensemble
-        if not public:
-            examples = _examples((e.text for e in bundled_examples()), ensemble.labels[0])
-            public = Shard(examples, ensemble, FeatureCache(None), False)
-        tensors = public.centres()
-        if ensemble.judge:
-            sentences = public_sentences()
-            shard = Shard(_examples(sentences, DEFER), ensemble, FeatureCache(None), False)
-            hostile = shard.by_window(list(sentences.values()))
-            tensors |= ensemble.judge.fitted(shard.frozen, hostile, self.plan.seed)
-        names = [name for name in ensemble.layout.names() if name in tensors]
-        return np.concatenate([tensors[name].numpy().ravel() for name in names])
+        layout, vector = self.ensemble.layout, np.zeros(self.ensemble.layout.size, np.float32)
+        places = layout.split(vector)
+        for name, tensor in ((public.centres() if public else self._centres) | self._judge).items():
+            places[name][:] = tensor.numpy()
+        return vector[layout.centres].copy()
+
+    @cached_property
+    def _centres(self) -> dict[str, Tensor]:
+        examples = _examples((e.text for e in bundled_examples()), self.ensemble.labels[0])
+        return Shard(examples, self.ensemble, FeatureCache(None), False).centres()
+
+    @cached_property
+    def _judge(self) -> dict[str, Tensor]:
+        if not self.ensemble.judge:
+            return {}
+        sentences = public_sentences()
+        shard = Shard(_examples(sentences, DEFER), self.ensemble, FeatureCache(None), False)
+        pooled, hostile = shard.features.frozen(shard.windows()), list(sentences.values())
+        return self.ensemble.judge.fitted(pooled, shard.by_window(hostile), self.plan.seed)
 
 
 def _examples(texts: Iterable[str], label: str) -> list[Example]:

@@ -80,7 +80,10 @@ class Collector:
         holders = list(self._shares)[: self._threshold]
         total, size = self._total, len(self._total)
         for site in self._sealed:
-            seed = Shamir.combine([(index[h], self._shares[h][site]) for h in holders], False)
+            if site in self._shares:
+                seed = self._shares[site][site]
+            else:
+                seed = Shamir.combine([(index[h], self._shares[h][site]) for h in holders], False)
             if site in self.survivors:
                 if masks.commitment(seed) != self._peers[site].commitment:
                     return None
@@ -90,7 +93,7 @@ class Collector:
             if masks.public_bytes(key) != self._peers[site].mask_key:
                 return None
             for peer in self.survivors:
-                total += masks.pair_mask(site, key, peer, self._peers[peer].mask_key, size)
+                masks.add_pair_mask(total, site, key, peer, self._peers[peer].mask_key)
         return total
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -18,6 +19,7 @@ from upstander_common.folders import Credentials
 from upstander_common.wire_pb2 import Advert
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
+_KEPT_CERTIFICATES = 1024
 _INVALID = (
     DecodeError,
     InvalidSignature,
@@ -85,6 +87,12 @@ class Trust:
     def __init__(self, authority: bytes, pinned: Collection[str] = ()) -> None:
         self._authority = x509.load_pem_x509_certificate(authority)
         self._pinned = pinned
+        self._issued = lru_cache(maxsize=_KEPT_CERTIFICATES)(self._verified)
+
+    def _verified(self, data: bytes) -> x509.Certificate:
+        certificate = x509.load_der_x509_certificate(data)
+        certificate.verify_directly_issued_by(self._authority)
+        return certificate
 
     def peer(self, name: str, data: bytes, context: bytes, own: bool = False) -> Peer:
         try:
@@ -103,8 +111,7 @@ class Trust:
         return self.peer(name, data, transcript(b"introduction", context))
 
     def _certified(self, name: str, advert: Advert) -> Peer:
-        certificate = x509.load_der_x509_certificate(advert.certificate)
-        certificate.verify_directly_issued_by(self._authority)
+        certificate = self._issued(advert.certificate)
         uses = certificate.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
         key, now = certificate.public_key(), datetime.now(UTC)
         if not (

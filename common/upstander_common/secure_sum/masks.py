@@ -37,12 +37,16 @@ def self_mask(seed: bytes, size: int) -> Words:
     return _stream(derive(seed, b"self mask"), size)
 
 
-def pair_mask(name: str, key: X25519PrivateKey, peer: str, peer_key: bytes, size: int) -> Words:
-    """What `name` adds for `peer`. The peer adds its negative."""
-    mask = _stream(derive(agree(key, peer_key), b"pair mask"), size)
-    return mask if name < peer else np.negative(mask)
+def add_pair_mask(
+    vector: Words, name: str, key: X25519PrivateKey, peer: str, peer_key: bytes
+) -> None:
+    """Add what `name` adds for `peer`. The peer adds its negative."""
+    mask = _stream(derive(agree(key, peer_key), b"pair mask"), len(vector))
+    (np.add if name < peer else np.subtract)(vector, mask, out=vector)
 
 
 def _stream(key: bytes, size: int) -> Words:
-    cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor()
-    return np.frombuffer(cipher.update(bytes(4 * size)), "<u4")
+    mask = np.zeros(size, "<u4")
+    view = mask.data.cast("B")
+    Cipher(algorithms.ChaCha20(key, bytes(16)), None).encryptor().update_into(view, view)
+    return mask

@@ -109,9 +109,9 @@ class Party:
         masked = vector + masks.self_mask(self._self_seed, len(vector))
         for name in self._shares.keys() - {self._name}:
             key = self._peers[name].mask_key
-            masked += masks.pair_mask(self._name, self._mask_key, name, key, len(vector))
+            masks.add_pair_mask(masked, self._name, self._mask_key, name, key)
         self._end("mask")
-        return masked.astype("<u4").tobytes()
+        return masked.astype("<u4", copy=False).tobytes()
 
     def confirm(self, survivors: Collection[str]) -> bytes:
         self._begin("confirm")
@@ -123,7 +123,11 @@ class Party:
         return self._signer.sign(roll_call(self._adverts, self._shares, self._survivors))
 
     def unmask(self, signatures: Parcel) -> dict[str, bytes]:
-        """A share of the self mask for each survivor, and of the mask key for each dropout."""
+        """A share of the self mask for each survivor, and of the mask key for each dropout.
+
+        For itself a site gives the whole seed. By now enough sites have signed that it survived, so
+        the server may have that seed, and never can have its mask key.
+        """
         self._begin("unmask")
         story = roll_call(self._adverts, self._shares, self._survivors)
         for name, signature in signatures.items():
@@ -133,7 +137,7 @@ class Party:
         return {
             name: shares[:SEED_BYTES] if name in self._survivors else shares[SEED_BYTES:]
             for name, shares in self._shares.items()
-        }
+        } | {self._name: self._self_seed}
 
     def memory(self) -> Memory:
         own = {"secrets": self._secrets, "advert": self.advert}

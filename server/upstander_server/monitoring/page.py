@@ -36,12 +36,18 @@ _templates = jinja2.Environment(
 def render(story: Story) -> str:
     lines, drawn = story.rounds, {}
     rounds = max(story.plan.federation.rounds, len(lines))
-    divider = next((line["round"] - 1 for line in lines if line["phase"] == "adapters"), None)
+    divider = next(
+        (line["round"] - 1 for line in lines if line["phase"] != lines[0]["phase"]), None
+    )
     if story.scored:
         curve = [
             (x["round"], x["accuracy"]["value"], x["accuracy"]["margin"]) for x in story.scored
         ]
         drawn["accuracy"] = charts.by_round(curve, rounds, "{:.0%}".format, 1, divider)
+        if losses := [
+            (x["round"], v, 0.0) for x in story.scored if (v := x["accuracy"].get("loss"))
+        ]:
+            drawn["loss"] = charts.by_round(losses, rounds, "{:.3g}".format, divider=divider)
     series = {
         "bytes": ([line["bytes"] for line in lines], _size),
         "answers": ([len(x["selected"]) - len(x["dropped"]) for x in lines], "{:g}".format),

@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
 from upstander_common import messages
+from upstander_common.adam import learning_rate
 from upstander_common.errors import Reason, Rejected
 from upstander_common.layout import Layout
 from upstander_common.messages import Ask, Task
@@ -65,7 +66,7 @@ class FedAvg(Strategy):
         total, included, rate = Total(self.plan, self.size), [], self.task().step_size
 
         def add(node: int, content: RecordDict) -> None:
-            change = messages.read_vector(content.get("vector"), self.size)
+            change = messages.read_update(self.plan.federation, content.get("vector"), self.size)
             weight, length = self.roster.weights[node], float(np.linalg.norm(change))
             if length > (bound := norm_bound(self.plan, self.phase, weight, rate, self.size)):
                 settings = self.plan.federation
@@ -116,9 +117,15 @@ class FedAvg(Strategy):
         return None
 
     def summary(self) -> None:
+        plan, pace = self.plan, f"step size {self.task().step_size:.3g}"
+        if plan.optimiser != "sgd":
+            pace = f"{plan.optimiser} at {learning_rate(plan, self.phase):g}"
+        below = {"adapters": "adapters and ", "full": "encoders and ", "none": ""}[
+            plan.model.tuning
+        ]
+        top = "necks" if plan.model.head == "gbls" else "heads"
         log.info(
-            "Training the %s with %s: %s rounds, %s values in an update, step size %.3g.",
-            "heads" if self.phase == "heads" else "adapters and heads",
-            *(type(self).__name__, self.plan.rounds(self.phase), f"{self.size:,}"),
-            self.task().step_size,
+            "Training the %s with %s: %s rounds, %s values in an update, %s.",
+            "heads" if self.phase == "heads" else below + top,
+            *(type(self).__name__, plan.rounds(self.phase), f"{self.size:,}", pace),
         )

@@ -118,7 +118,8 @@ class Link:
         exchange = self._waiting.popleft()
         if not exchange.given_up:
             self._current = exchange
-            await self._stream.write(wire.encode_request(exchange.request, exchange.number))
+            for piece in wire.in_pieces(wire.encode_request(exchange.request, exchange.number)):
+                await self._stream.write(piece)
         leave()
 
     async def _listen(self) -> None:
@@ -136,8 +137,18 @@ class Link:
         if exchange is None:
             self.close((grpc.StatusCode.RESOURCE_EXHAUSTED, "a site may only answer requests."))
             return False
+        pieces = wire.Pieces(self._max_bytes + wire.PIECE_BYTES)
+        try:
+            while (whole := pieces.add(frame)) is None:
+                if (frame := await self._stream.read()) is grpc.aio.EOF:
+                    return False
+        except Rejected as error:
+            self._current = None
+            exchange.settle(error.reason)
+            self.close((grpc.StatusCode.RESOURCE_EXHAUSTED, f"the reply was {error.reason.words}."))
+            return False
         self._current = None
-        exchange.settle(self._decode(frame, exchange.number))
+        exchange.settle(self._decode(whole, exchange.number))
         return True
 
     def _decode(self, frame: bytes, number: int) -> RecordDict | Reason:

@@ -19,8 +19,6 @@ from upstander_server.transport.link import Link, Window
 
 log = logging.getLogger("upstander.server")
 
-# A reply a little over the budget costs its site a round. One far over it is not even read.
-_TRANSPORT_SLACK = 4_000_000
 _SPARE_CONNECTIONS = 256
 _CHECK_SECONDS = 1.0
 
@@ -39,7 +37,7 @@ class Listener:
         sites = max(len(settings.sites), federation.clients)
         options = (
             *wire.KEEPALIVE,
-            ("grpc.max_receive_message_length", federation.max_update_bytes + _TRANSPORT_SLACK),
+            ("grpc.max_receive_message_length", wire.MAX_FRAME_BYTES),
             ("grpc.max_allowed_incoming_connections", 2 * sites + _SPARE_CONNECTIONS),
             ("grpc.max_concurrent_streams", 2),
             ("grpc.server_handshake_timeout_ms", 20_000),

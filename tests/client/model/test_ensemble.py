@@ -4,9 +4,10 @@ import torch
 import transformers
 
 from tests.tiny import examples, messages, save_encoder
-from upstander_client.model.adapter import frozen_a
+from upstander_client.model.dense import random_signs
 from upstander_client.model.encoder import Encoder
 from upstander_client.model.ensemble import Ensemble
+from upstander_client.model.member import Member
 from upstander_client.model.windows import STRIDE, windows
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.gradients import unit_gradients
@@ -43,7 +44,9 @@ def test_any_encoder_trains_from_its_cache_as_it_predicts(tmp_path, make_plan, k
     vector = randomised(ensemble)
     adapted = ensemble.scores([e.text for e in data])[0]
     assert shard.scores() == pytest.approx(adapted, abs=2e-3)
-    rows = torch.cat(list(unit_gradients(ensemble, shard, np.arange(12), "adapters")))
+    rows = torch.cat(
+        [g.rows() for _, g in unit_gradients(ensemble, shard, np.arange(12), "adapters")]
+    )
     assert rows[:, ensemble.layout.trained("heads") :].norm(dim=1).min() > 0
     vector[ensemble.layout.trained("heads") :] = 0
     ensemble.load(vector)
@@ -71,7 +74,9 @@ def test_the_fusion_is_the_mean_of_the_members_logits(make_plan):
     ensemble = Ensemble(make_plan())
     randomised(ensemble)
     pooled = [m.encode(m.encoder.tokenise(["you idiot"]))[0] for m in ensemble.members]
-    first, second = (m.logits(p, 2**0.5) for m, p in zip(ensemble.members, pooled, strict=True))
+    first, second = (
+        m.head(m.head.inputs(p, None)) for m, p in zip(ensemble.members, pooled, strict=True)
+    )
     expected = ((first + second) / 2).softmax(1).detach().numpy()
     assert ensemble.scores(["you idiot"])[0] == pytest.approx(expected, abs=1e-6)
 
@@ -92,7 +97,7 @@ def test_text_without_spaces_is_split_until_it_fits_and_none_is_lost():
 
 
 def test_the_frozen_matrix_never_changes_under_a_stored_model():
-    assert (frozen_a(42, "member.0.query", 2, 4) * 2).tolist() == [
+    assert (random_signs(42, "member.0.query", 2, 4) * 2).tolist() == [
         [-1, -1, -1, -1],
         [-1, -1, -1, -1],
     ]
@@ -101,7 +106,7 @@ def test_the_frozen_matrix_never_changes_under_a_stored_model():
 def test_a_cached_shard_runs_no_encoder(tmp_path, make_plan, monkeypatch):
     ensemble, data = Ensemble(make_plan()), examples(messages(10))
     first = Shard(data, ensemble, FeatureCache(tmp_path / "cache.sqlite"), adapters=True)
-    monkeypatch.setattr(Encoder, "states", None)
+    monkeypatch.setattr(Member, "encode", None)
     second = Shard(data, ensemble, FeatureCache(tmp_path / "cache.sqlite"), adapters=True)
     torch.testing.assert_close(first.centres(), second.centres())
 

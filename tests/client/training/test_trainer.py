@@ -8,8 +8,8 @@ from upstander_client.model.ensemble import Ensemble
 from upstander_client.privacy.clip import clipped_sum
 from upstander_client.privacy.noise import Randomness
 from upstander_client.training.cache import FeatureCache
-from upstander_client.training.gradients import unit_gradients
 from upstander_client.training.shard import Shard
+from upstander_client.training.tape import Gradients
 from upstander_client.training.trainer import Trainer
 from upstander_common.labels import SOSNET
 from upstander_common.messages import Task
@@ -29,7 +29,9 @@ class Bench:
 
     def trainer(self, rows, size=None, public=None):
         size = len(rows) if size is None else size
-        return Trainer(self.plan, self.ensemble, self.shard(rows), public, Randomness(), size)
+        return Trainer(
+            self.plan, self.ensemble, self.shard(rows), public, Randomness(), np.array([size])
+        )
 
 
 @pytest.mark.parametrize("phase", ["heads", "adapters"])
@@ -58,18 +60,6 @@ def test_one_author_moves_the_sum_and_the_counts_by_at_most_one_clip(make_plan):
     assert np.abs(after - before).sum() == pytest.approx(1)
 
 
-def test_opacus_gives_each_example_the_gradient_that_autograd_does(make_plan):
-    bench = Bench(make_plan(*EXACT))
-    shard = bench.shard(messages(9))
-    bench.ensemble.load(bench.vector)
-    rows = torch.cat(list(unit_gradients(bench.ensemble, shard, np.arange(9), "adapters")))
-    trainable = [tensor for tensor in bench.ensemble.tensors() if tensor.requires_grad]
-    for i in range(9):
-        loss = -shard.logits(np.array([i]), True).log_softmax(1)[0, shard.labels[i]]
-        expected = torch.cat([g.flatten() for g in torch.autograd.grad(loss, trainable)])
-        assert (rows - expected).norm(dim=1).min() < 1e-4 * expected.norm()
-
-
 def test_the_adapters_gradient_is_the_slope_of_the_loss(make_plan):
     bench = Bench(make_plan(*EXACT, "privacy.clip=1000", "model.adapter_scale=1"))
     shard, layout = bench.shard(messages(8)), bench.ensemble.layout
@@ -90,7 +80,9 @@ def test_a_gradient_that_is_not_finite_counts_as_zero():
     rows = torch.tensor(
         [[3.0, 4.0], [float("nan"), 1], [float("inf"), 0], [0, 0], [0.1, 0], [3e38, 3e38]]
     )
-    assert clipped_sum([rows], 1.0, 2) == pytest.approx([0.7, 0.8], rel=1e-4)
+    assert clipped_sum([(np.arange(6), Gradients.of_rows(rows))], 1.0, 2) == pytest.approx(
+        [0.7, 0.8], rel=1e-4
+    )
 
 
 def test_the_divisor_is_the_expected_batch_and_not_the_true_one(make_plan):

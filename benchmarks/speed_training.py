@@ -1,0 +1,159 @@
+"""The speed benchmark's rows on training."""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks import federation
+from benchmarks.peers.stack import private_steps
+from benchmarks.timing import apart, matmul_peak, peak_megabytes, ratios, spread
+from upstander.draft import Draft
+from upstander.provision.folders import provision
+from upstander.provision.resolve import resolve
+from upstander.simulation.processes import free_port
+from upstander_client.data.clean import Example, clean
+from upstander_client.data.split import write_csv
+from upstander_client.data.table import Table
+from upstander_client.model.ensemble import Ensemble
+from upstander_client.privacy.noise import Randomness
+from upstander_client.training.cache import FeatureCache
+from upstander_client.training.shard import Shard
+from upstander_client.training.trainer import Trainer
+from upstander_common.messages import Task
+from upstander_common.plan import ResolvedPlan
+
+Batches = Sequence[Sequence[Example]]
+
+_BATCH = 32
+_ONE_STEP = ("training.public_examples=false", "training.adapters.sample_rate=1")
+
+
+def whole_federation(data: Path, out: Path, options: list[str], steps: int) -> dict[str, Any]:
+    """With fewer steps than an epoch has, the peer's epoch is projected from them."""
+    examples = _examples(data)
+    batches = _batches(examples, min(steps + 1, len(examples) // _BATCH))
+    seconds, memory = _peer_steps(batches)
+    epoch = np.mean(seconds) / _BATCH * len(examples) / 60
+    error = np.std(seconds) / np.mean(seconds) / np.sqrt(len(seconds))
+    before = psutil.cpu_times()
+    ours = federation.simulate(data, out, options)
+    after = psutil.cpu_times()
+    times_faster = epoch / (ours["minutes"] or 0)
+    return ours | {
+        "idle_share_of_cores": (after.idle - before.idle) / (sum(after) - sum(before)),
+        "peer": {"epoch_minutes": epoch, "steps_timed": len(seconds), "megabytes": memory},
+        "times_faster": {"value": times_faster, "margin": 1.96 * error * times_faster},
+    }
+
+
+def training_step(data: Path, steps: int) -> dict[str, Any]:
+    batches = _batches(_examples(data), steps + 1)
+    theirs, their_memory = _peer_steps(batches)
+    timings, memory = apart(_our_steps, batches)
+    private, off, unclipped, work = zip(*timings[1:], strict=True)
+    return {
+        "messages_a_second": spread(_BATCH / s for s in private),
+        "peer_messages_a_second": spread(_BATCH / s for s in theirs),
+        "times_faster": ratios(theirs, private),
+        "private_over_off": ratios(private, off),
+        "private_over_unclipped_adam": ratios(private, unclipped),
+        "share_of_matmul_peak": sum(work) / sum(private) / 1e9 / matmul_peak(),
+        "megabytes": memory,
+        "peer_megabytes": their_memory,
+    }
+
+
+def growth(data: Path, rows: int) -> dict[str, Any]:
+    """A real client from a cold cache, for 10 rounds, on a shard and on ten times that."""
+    examples = _examples(data)
+    small, large = (_one_client(examples[:count]) for count in (rows, 10 * rows))
+    return {"small": small, "large": large, "over": {key: large[key] / small[key] for key in small}}
+
+
+def _examples(data: Path) -> list[Example]:
+    examples = clean(Table(data / "train.csv")).examples
+    random.Random(0).shuffle(examples)
+    return examples
+
+
+def _batches(examples: Sequence[Example], count: int) -> Batches:
+    return [examples[i * _BATCH : (i + 1) * _BATCH] for i in range(count)]
+
+
+def _peer_steps(batches: Batches) -> tuple[list[float], int]:
+    plan = Draft.load().plan()
+    rows = [[(e.text, plan.model.labels.index(e.label)) for e in batch] for batch in batches]
+    seconds, memory = apart(private_steps, plan, rows)
+    return seconds[1:], memory
+
+
+def _our_steps(batches: Batches) -> Iterator[tuple[float, ...]]:
+    """The best of three for each batch: with privacy, with it off, and with no clip either."""
+    ordinary = ("privacy.mode=off", "training.optimiser=adam", f"training.batch_size={_BATCH}")
+    settings = ((), ("privacy.mode=off",), ordinary)
+    plans = [resolve(Draft.load(overrides=[*_ONE_STEP, *extra]).plan()) for extra in settings]
+    ensemble, task = Ensemble(plans[0]), Task(phase="adapters")
+    vector = np.random.default_rng(0).normal(0, 0.1, ensemble.layout.size).astype(np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        cache = FeatureCache(Path(folder, "features.sqlite"))
+        for batch in batches:
+            shard = Shard(batch, ensemble, cache, adapters=True)
+
+            def timed(plan: ResolvedPlan, shard: Shard = shard) -> float:
+                trainer = Trainer(plan, ensemble, shard, None, Randomness(), np.array([_BATCH]))
+                started = time.perf_counter()
+                trainer.update(vector, task)
+                return time.perf_counter() - started
+
+            best = np.min([[timed(plan) for plan in plans] for _ in range(3)], 0)
+            yield (*best.tolist(), _step_flops(ensemble) * int(shard.features.lengths.sum()))
+
+
+def _step_flops(ensemble: Ensemble) -> float:
+    """For one token: forward and back through the adapted layers, less the first's projections."""
+    total = 0.0
+    for member in ensemble.members:
+        encoder = member.encoder
+        adapted = encoder.cost * (1 - member.cut / encoder.depth)
+        total += 2 * (2 * adapted - 3 * encoder.widths[member.cut] ** 2)
+    return total
+
+
+def _one_client(examples: Sequence[Example]) -> dict[str, float]:
+    settings = ("federation.clients=1", "federation.rounds=10", "training.public_examples=false")
+    command, memory = [sys.executable, "-m", "upstander"], 0
+    with tempfile.TemporaryDirectory() as scratch:
+        out, shard = Path(scratch, "run"), Path(scratch, "shard.csv")
+        provision(
+            out, resolve(Draft.load(overrides=settings).plan()), "127.0.0.1", free_port(), False
+        )
+        write_csv(shard, examples)
+        with subprocess.Popen(
+            [*command, "server", out / "server"], stderr=subprocess.DEVNULL
+        ) as server:
+            started, joining = (
+                time.monotonic(),
+                [*command, "client", out / "site-01", "--data", shard],
+            )
+            with subprocess.Popen(joining, stderr=subprocess.DEVNULL) as client:
+                while client.poll() is None:
+                    with suppress(OSError):
+                        memory = max(memory, peak_megabytes(client.pid))
+                    time.sleep(0.1)
+            if client.returncode:
+                server.kill()
+                raise RuntimeError("the client failed")
+            return {
+                "rows": len(examples),
+                "seconds": time.monotonic() - started,
+                "megabytes": memory,
+            }

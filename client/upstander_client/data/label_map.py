@@ -1,0 +1,39 @@
+"""A small table that turns a site's own label names into the plan's."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from upstander_client.data.header import Columns, Rename
+from upstander_client.data.table import Table
+from upstander_common.errors import UpstanderError
+from upstander_common.labels import canonical
+
+MAX_RENAMES = 10_000
+
+
+def with_label_map(columns: Columns, path: Path | None) -> Columns:
+    """Its columns are `from`, `to` and optionally `file`. An empty `to` drops the label's rows."""
+    if path is None:
+        return columns
+    try:
+        table = Table(path, Columns("from", "to", "file"), pseudonym=str)
+    except UpstanderError:
+        table = _without_files(path)
+    targets: dict[tuple[str, str], str] = {}
+    for count, row in enumerate(table):
+        key = row.author.replace("\\", "/"), canonical(row.text)
+        if count == MAX_RENAMES:
+            raise UpstanderError(f"{path}: a label map may have {MAX_RENAMES:,} rows.")
+        if targets.setdefault(key, row.label) != row.label:
+            raise UpstanderError(f"{path}: row {row.number} maps {key[1]!r:.40} a second way.")
+    return replace(columns, renames=tuple(Rename(*key, new) for key, new in targets.items()))
+
+
+def _without_files(path: Path) -> Table:
+    try:
+        return Table(path, Columns("from", "to"))
+    except UpstanderError as error:
+        cause = str(error).partition(" Name it with")[0]
+        raise UpstanderError(
+            f'{cause} A label map has the columns "from" and "to", and may have "file".'
+        ) from None

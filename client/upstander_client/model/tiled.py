@@ -1,0 +1,74 @@
+"""Frozen linear layers in bfloat16, where a token's result does not depend on its neighbours.
+
+Rounding to bfloat16 magnifies a change in the last bit of a sum, and a library may add up in
+another order for another shape. One message could then move the others' gradients, and so the sum
+by more than the clip. Every product here has the same shape.
+"""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+TILE = 64
+
+
+class Tiled:
+    """Several layers on one input, side by side. The rows must fill whole tiles."""
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        self._layers = layers
+        self._weight = _packed(self._joined())
+        self._bias = torch.cat([layer.bias.detach() for layer in layers]).bfloat16()
+
+    def _joined(self) -> Tensor:
+        return torch.cat([layer.weight.detach().bfloat16() for layer in self._layers])
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        return _packed(self._joined().T.contiguous())
+
+    def tile(self, rows: Tensor, gelu: bool = False) -> Tensor:
+        return _product(rows, self._weight, self._bias, gelu)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        result: Tensor = _Product.apply(rows.bfloat16(), self)  # type: ignore[no-untyped-call]
+        return result
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, layer: Tiled) -> Tensor:
+        ctx.layer = layer
+        return torch.cat([layer.tile(tile) for tile in rows.split(TILE)])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        tiles = gradient.contiguous().split(TILE)
+        return torch.cat([_product(tile, ctx.layer.transposed, None) for tile in tiles]), None
+
+
+@cache
+def rows_are_independent(inputs: int, outputs: int) -> bool:
+    """Whether this machine gives a row the same bits at every place in a tile."""
+    dice = torch.Generator().manual_seed(0)
+    weight = _packed(torch.randn(outputs, inputs, generator=dice).bfloat16())
+    rows = torch.randn(TILE, inputs, generator=dice).bfloat16()
+    expected = _product(rows, weight, None)
+    return all(
+        torch.equal(_product(rows.roll(shift, 0), weight, None), expected.roll(shift, 0))
+        for shift in (1, TILE // 2 + 1)
+    )
+
+
+def _packed(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, TILE)
+    return packed
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
+    after: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, *after)
+    return result

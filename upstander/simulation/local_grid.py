@@ -1,0 +1,91 @@
+"""Sites that live in this process: the real answers, with no socket, folder or ledger."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+from flwr.app import Context, Message, MetricRecord, RecordDict
+
+from upstander.simulation.worker import dropping_out
+from upstander_client.answers import answer
+from upstander_client.releases import Releases
+from upstander_client.summation import Summation
+from upstander_client.training.workshop import Workshop
+from upstander_client.validator import Validator
+from upstander_common import wire
+from upstander_common.errors import Rejected
+from upstander_common.folders import Credentials
+from upstander_common.messages import Ask
+from upstander_common.plan import Release, ResolvedPlan
+from upstander_server.sites import SiteGrid, node_of
+
+
+class NoBooks:
+    """Nothing leaves a rehearsal, and it makes no model folder, so nothing is booked."""
+
+    may_be_spent = False
+
+    def __init__(self) -> None:
+        self._answers: dict[str, bytes] = {}
+        self._last = "", b""
+
+    def book(self, kind: Release, secret: bool, question: str = "", answer: bytes = b"") -> None:
+        self._answers[question] = answer
+
+    def answer(self, question: str) -> bytes | None:
+        return self._answers.get(question)
+
+    def keep_update(self, task: str, data: bytes) -> None:
+        self._last = task, data
+
+    def last_update(self) -> tuple[str, bytes]:
+        return self._last
+
+
+class LocalGrid(SiteGrid):
+    def __init__(
+        self,
+        plan: ResolvedPlan,
+        workshop: Workshop,
+        roles: Mapping[str, Releases | Validator],
+        keys: Mapping[str, Credentials],
+    ) -> None:
+        self._plan, self._workshop, self._roles = plan, workshop, roles
+        self._names = {node_of(name): name for name in sorted(roles)}
+        self._sums = {name: Summation(partial(keys.__getitem__, name), ()) for name in roles}
+        self._ids, self._replies = itertools.count(1), dict[str, Message]()
+
+    def enrolled(self) -> Mapping[int, str]:
+        return self._names
+
+    def get_node_ids(self) -> list[int]:
+        return list(self._names)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        replies = {r.metadata.reply_to_message_id: r for r in self.send_and_receive(messages)}
+        self._replies |= replies
+        return list(replies)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        return [self._replies.pop(key) for key in message_ids]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        context = Context(0, 0, {}, RecordDict(), {})
+        for message in messages:
+            node, kind = message.metadata.dst_node_id, message.metadata.message_type
+            request = wire.new_message(message.content, node, kind, str(next(self._ids)))
+            yield dropping_out(self._plan, self._names[node])(request, context, self._answer)
+
+    def _answer(self, request: Message, _: Context) -> Message:
+        name, ask = self._names[request.metadata.dst_node_id], Ask(request.metadata.message_type)
+        try:
+            content = answer(
+                ask, request.content, self._roles[name], self._workshop, self._sums[name]
+            )
+        except Rejected as error:
+            return wire.error_reply(error.reason, request)
+        reply = Message(content, reply_to=request)
+        reply.content["wire"] = MetricRecord({"bytes": wire.reply_bytes(reply)})
+        return reply
