@@ -1,7 +1,6 @@
 """A real federation on loopback, with the server and clients as threads that a test can reach."""
 
 import queue
-import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +14,7 @@ from flwr.app import Context, RecordDict
 
 from tests.tiny import write_rows
 from upstander.provision.folders import provision
+from upstander.simulation.processes import free_port
 from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
 from upstander_client.privacy.policy import Policy
@@ -37,11 +37,6 @@ def upstander(*arguments, **options):
     return subprocess.run(
         command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=600, **options
     )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def in_background(function, *arguments):
@@ -182,7 +177,8 @@ class Asker:
         content = wire.decode_reply(wire.encode_reply(reply), 7)
         if "parcel" in content:
             return messages.read_parcel(content)
-        return np.frombuffer(content["vector"]["v"].data, "<f4") if "vector" in content else None
+        array = content["vector"]["v"] if "vector" in content else None
+        return None if array is None else np.frombuffer(array.data, array.dtype)
 
 
 def oracle_epsilon(events, delta):

@@ -22,8 +22,11 @@ class FeatureCache:
     Past its limit the oldest entries go, and are worked out again when they are needed.
     """
 
-    def __init__(self, path: Path | None, gigabytes: float = CACHE_GIGABYTES) -> None:
-        self.folder = path.parent if path else None
+    def __init__(
+        self, path: Path | None, gigabytes: float = CACHE_GIGABYTES, tables_in_memory: bool = False
+    ) -> None:
+        self.folder = None if path is None or tables_in_memory else path.parent
+        """Where a run keeps its own tables of features."""
         if path:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.touch(0o600)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.tiny import examples, messages
+from upstander_client.model.ensemble import Ensemble
+from upstander_client.training.cache import FeatureCache
+from upstander_client.training.rows import Rows
+from upstander_client.training.shard import Shard
+
+
+def test_a_cache_stays_within_its_limit_and_training_does_not_notice(tmp_path, make_plan):
+    ensemble, data = Ensemble(make_plan("privacy.mode=off")), examples(messages(1200))
+    vector = np.random.default_rng(0).normal(size=ensemble.layout.size).astype(np.float32)
+    scores = {}
+    for name, gigabytes in (("roomy", 1), ("tight", 0.0003)):
+        shard = Shard(data, ensemble, FeatureCache(tmp_path / name, gigabytes), adapters=True)
+        ensemble.load(vector)
+        scores[name] = shard.scores()
+    roomy, tight = ((tmp_path / name).stat() for name in scores)
+    assert tight.st_size < 700_000 < roomy.st_size / 3
+    assert tight.st_mode & 0o077 == 0
+    assert scores["tight"] == pytest.approx(scores["roomy"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["model.layers=[1]", "model.adapted_layers=2", "model.head=cls", "model.preprocess=stop_words"],
+)
+def test_a_cache_never_serves_what_another_setting_made(tmp_path, make_plan, setting):
+    def scores(cache, *settings):
+        ensemble = Ensemble(make_plan("privacy.mode=off", *settings))
+        shard = Shard(examples(messages(10)), ensemble, cache, adapters=True)
+        ensemble.load(np.random.default_rng(0).normal(size=ensemble.layout.size).astype("f"))
+        return shard.scores()
+
+    scores(used := FeatureCache(tmp_path / "cache"))
+    assert scores(used, setting) == pytest.approx(scores(FeatureCache(None), setting), abs=1e-4)
+
+
+def test_a_table_on_disk_gives_back_any_rows_in_any_order(tmp_path):
+    values, random = torch.randn(600, 2000), np.random.default_rng(0)
+    rows = Rows(*values.shape, tmp_path)
+    for part in np.array_split(random.permutation(600), 3):
+        rows[part] = values[part]
+    for wanted in (np.arange(600), np.array([5, 5, 6, 7, 0, 599]), np.array([], np.int64)):
+        assert torch.equal(rows[wanted], values[wanted])
+    assert not list(tmp_path.iterdir())
