@@ -21,7 +21,7 @@ class Draft:
     values: Values
     source: str
     suggested: Values = field(default_factory=dict)
-    """A preset's labels and number of sites, which give way to the data's."""
+    """What gives way to anything else: a preset's labels, number of sites and `without_privacy`."""
 
     @classmethod
     def load(
@@ -34,10 +34,13 @@ class Draft:
         """With `base`, the preset, the file and the overrides change only what they name."""
         if preset and file:
             raise UpstanderError("give --preset or --plan, not both.")
+        written = read_toml(file) if file else {}
+        preset = preset or written.pop("extends", None)
         known = sorted(path.stem for path in PRESETS.glob("*.toml"))
         if preset and preset not in known:
             raise UpstanderError(f"there is no preset {preset!r}. Choose from {', '.join(known)}.")
         values, suggested = _preset(preset or "edge"), Values()
+        without_privacy = values.pop("without_privacy", {})
         for section, key in (("model", "labels"), ("federation", "clients")):
             if key in values.get(section, {}):
                 suggested[section] = {key: values[section].pop(key)}
@@ -45,14 +48,8 @@ class Draft:
             values = _merged(
                 base.model_dump(mode="json", exclude_none=True), values if preset else {}
             )
-        if file:
-            written = read_toml(file)
-            if "extends" in written and not base:
-                start = cls.load(str(written["extends"]))
-                values, suggested = start.values, start.suggested
-            written.pop("extends", None)
-            _forget_replaced_noise(values, written)
-            values = _merged(values, written)
+        _forget_replaced_noise(values, written)
+        values = _merged(values, written)
         values.pop("resolved", None)
         changes: Values = {}
         for override in overrides:
@@ -61,7 +58,10 @@ class Draft:
                 raise UpstanderError(f"--set {override}: write KEY=VALUE, as in privacy.epsilon=2.")
             changes = _merged(changes, _nested(key.strip(), _value(text.strip())))
         _forget_replaced_noise(values, changes)
-        return cls(_merged(values, changes), str(file or "plan"), suggested)
+        draft = cls(_merged(values, changes), str(file or "plan"), suggested)
+        if draft.get("privacy.mode") == "off":
+            return replace(draft, suggested=_merged(without_privacy, suggested))
+        return draft
 
     def get(self, key: str) -> Any:
         value: Any = self.values

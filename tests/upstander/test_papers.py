@@ -76,7 +76,7 @@ def test_baselines_show_what_each_site_gains_and_a_rehearsal_is_the_real_run(
     plan, real = load_model(tmp_path / "run" / "model")
     trained = [_parted(tmp_path / "run" / name, 0.1)[0] for name in summary["sites"]]
     rehearsed = Rehearsal(examples(rows), FeatureCache(None)).run(plan, trained, []).weights
-    assert rehearsed == pytest.approx(real, abs=1e-3 * abs(real).max())
+    assert rehearsed == pytest.approx(real, abs=1e-3 * float(abs(real).max()))
 
 
 def test_the_sentiment_preset_splits_sentiment140s_own_file_and_keeps_no_user_name(

@@ -48,8 +48,11 @@ def test_a_recipe_learns_explains_and_exports(federation, tmp_path, recipe):
     model, (texts, labels) = fed.out / "site-01" / "model", zip(*ROWS[400:], strict=True)
     detector = Detector.load(model)
     assert np.mean([v.label for v in detector.predict(texts)] == np.array(labels)) > 0.85
-    for method in ("lime", "ig")[: 1 if recipe == "vote" else 2]:
-        assert detector.explain("you are so stupid today", method).words[0].word in RUDE
+    assert detector.explain("you are so stupid today").words[0].word in RUDE
+    if recipe != "vote":
+        gradients = detector.explain("you are so stupid today", "ig")
+        assert gradients.completeness_error < 0.1
+        assert next(word for word in gradients.words if word.word in RUDE).weight > 0
     if recipe in ("stacking", "gbls"):
         assert export(model, tmp_path / "onnx", False, False).largest_gap < 1e-3
     if recipe == "gbls":

@@ -49,7 +49,7 @@ def by_opacus(ensemble, shard, phase):
     layers += [adapter.b for member in ensemble.members for adapter in member.adapters.values()]
     with learning(ensemble, trained):
         used = [layer for layer in layers if layer.weight.requires_grad]
-        GradSampleModule(torch.nn.ModuleList(used), loss_reduction="sum")
+        GradSampleModule(torch.nn.ModuleList(used), loss_reduction="sum").train()
         inputs = shard.features.fresh(every)
         ensemble.losses(inputs, torch.from_numpy(shard.labels), phase).sum().backward()
     parts = [
