@@ -12,7 +12,7 @@ from upstander_common.plan import PhaseName, Plan
 
 Vector = NDArray[np.float32]
 
-FUSION = "fusion.weights"
+FUSION = "fusion.matrix"
 
 # Upper bounds on the bytes around an update. Tests hold them against real messages.
 ENVELOPE_BYTES = 200

@@ -16,6 +16,7 @@ from upstander_client.training.cache import FeatureCache
 from upstander_client.training.fitting import _best_cut, fusion_change
 from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason
+from upstander_common.layout import Layout
 from upstander_common.messages import Ask
 
 ROWS = messages(500)
@@ -103,6 +104,13 @@ def test_each_preset_takes_a_step_on_its_own_architecture(tmp_path, preset, kind
     inside = [t for name, t in changed.items() if name.split(".")[1] in ("weights", "adapter")]
     assert all(line["applied"] for line in outcome.rounds)
     assert np.mean([tensor.any() for tensor in inside]) > 0.8
+
+
+def test_what_is_fitted_on_public_data_is_no_part_of_an_update(make_plan):
+    layout = Layout(make_plan(OFF, *GBLS).resolved.tensors)
+    marked = layout.split(np.arange(layout.size) >= layout.trained("adapters"))
+    fixed = {name.partition(".")[2] for name, tensor in marked.items() if tensor.all()}
+    assert fixed == {"centre", "dropped", "matrix"}
 
 
 def test_two_unsure_members_outvote_a_sure_one_but_lose_to_its_logits():
