@@ -1,4 +1,4 @@
-"""Rerun a table of the papers. It writes OUT/TABLE.json and OUT/TABLE.png, and resumes if stopped."""
+"""Rerun a table of the papers. It writes OUT/TABLE.json and OUT/TABLE.png, and can resume."""
 
 import argparse
 import json

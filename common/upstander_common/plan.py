@@ -160,6 +160,14 @@ class Plan(Settings):
         return self.privacy.mode == "off" and self.sites_use_adam
 
     @property
+    def one_at_a_time(self) -> bool:
+        """Rounding varies with a batch's shape, and a server that chooses the weights of many
+        layers could magnify it until one message moved the others' gradients. So no batches.
+        """
+        deep = self.model.head == "gbls" or self.model.tuning == "full"
+        return deep and self.privacy.mode != "off"
+
+    @property
     def separate_members(self) -> bool:
         """Whether each member has a loss of its own. They share one clip all the same."""
         return self.training.separate_members or self.model.fits_fusion

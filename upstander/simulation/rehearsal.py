@@ -101,8 +101,7 @@ class Rehearsal:
         plan = with_sources(draft)
         model = plan.model.model_copy(update={"revisions": {}})
         seeded = plan.adapts or model.head == "gbls" or has_judge(plan)
-        private = plan.privacy.mode != "off" and model.tuning == "full"
-        recipe = (model, plan.seed if seeded else None, has_judge(plan), private)
+        recipe = (model, plan.seed if seeded else None, has_judge(plan), plan.one_at_a_time)
         key = (*recipe, plan.adapts, plan.unclipped, plan.separate_members)
         if self._prepared is None or self._prepared[0] != key:
             self._prepared = None

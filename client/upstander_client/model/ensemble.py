@@ -25,7 +25,11 @@ from upstander_common.plan import PhaseName, Plan
 # The name of the output that defers to the judge. No usable row has an empty label.
 DEFER = ""
 
+_CACHED_WINDOWS = 512
 _MAX_HEAD = 200.0
+# Its inputs are not normalised.
+_MAX_CLS_HEAD = 5.0
+_MAX_CENTRE = 1000.0
 _MAX_ADAPTER_OUTPUT = 10.0
 
 
@@ -55,6 +59,9 @@ class Ensemble:
         self.labels, self.private = model.labels, plan.privacy.mode != "off"
         self._separate = plan.separate_members
         self._float64 = self.device.type == "cpu" and not (stock or plan.unclipped)
+        self.batch_tokens = 0 if plan.one_at_a_time else batch_tokens(self.device)
+        self.batch_windows = 1 if plan.one_at_a_time else _CACHED_WINDOWS
+        """What a site's training puts through the encoders at once, and through the heads."""
         judged = has_judge(plan)
         self.outputs = (*self.labels, DEFER) if judged else self.labels
         self.members = [
@@ -80,7 +87,11 @@ class Ensemble:
         self.below_heads = b""
         """Tells one setting of all but the heads from another."""
         self._heads_trained = False
-        self._max_b = _MAX_ADAPTER_OUTPUT / (model.adapter_scale * model.rank**0.5)
+        self._bounds = {
+            "head": _MAX_CLS_HEAD if model.head == "cls" else _MAX_HEAD,
+            "adapter": _MAX_ADAPTER_OUTPUT / (model.adapter_scale * model.rank**0.5),
+            "centre": _MAX_CENTRE,
+        }
 
     def tensors(self) -> list[Tensor]:
         """In the vector's order."""
@@ -99,11 +110,10 @@ class Ensemble:
         """Weights are held within bounds that training does not reach. Beyond them a server could
         magnify rounding errors, which depend on a message's neighbours in its batch.
         """
-        starts, bounds = self.layout.split(self._start), {"adapter": self._max_b}
-        bounds |= dict.fromkeys(("head", "neck"), _MAX_HEAD)
+        starts = self.layout.split(self._start)
         with torch.no_grad():
             for name, change in self.layout.split(vector).items():
-                bound = bounds.get(name.split(".")[1], np.inf)
+                bound = self._bounds.get(name.split(".")[1], np.inf)
                 values = change.clip(-bound, bound) + starts[name]
                 self._tensors[name].copy_(torch.from_numpy(values))
         heads = self.layout.trained("heads")
@@ -147,11 +157,10 @@ class Ensemble:
         return [*inputs, self.judge.hostility(pooled)[:, None]] if self.judge else inputs
 
     def _precise(self, values: Tensor) -> Tensor:
-        """In float32 a head's last bits depend on the batch's shape, and a deep head or the way
-        back through the adapters would magnify them.
+        """In float32 a head's last bits depend on the batch's shape, and the way back through
+        bfloat16 layers would magnify them.
         """
-        magnified = values.requires_grad or self.model.head == "gbls"
-        return values.double() if self._float64 and magnified else values
+        return values.double() if self._float64 and values.requires_grad else values
 
     def each(self, inputs: Sequence[Tensor], trial: bool = False) -> list[Tensor]:
         """Each member's logits. With `trial`, a GBLS leaves them to its neck."""

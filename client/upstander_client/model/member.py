@@ -49,6 +49,7 @@ class Member:
         self._packs = not stock and device.type == "cpu" and can_pack(encoder.network.config)
         self.refresh()
         precision = "bfloat16" if self.packed and self.packed.bfloat16 else "float32"
+        precision += " alone" * plan.one_at_a_time
         self.cache_keys = {
             "pooled": f"{self.revision} {precision} {self._pooled} {model.head == 'cls'}",
             "prefix": f"{self.revision} {precision} {self.cut}",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upstander_client.model.batches import batch_tokens, in_batches
+from upstander_client.model.batches import in_batches
 from upstander_client.model.ensemble import Ensemble
 from upstander_client.model.member import Member
 from upstander_client.model.precision import mixed_precision
@@ -83,17 +83,10 @@ class Features:
             cache.put(member, [(texts[i], p, x if self._prefixes else None) for i, p, x in rows])
             return batch
 
-        yield from in_batches([len(row) for row in tokens], self._batch_tokens, encode)
+        yield from in_batches([len(row) for row in tokens], self._ensemble.batch_tokens, encode)
 
     def _tokens(self, member: Member, windows: Indices) -> list[list[int]]:
         return member.encoder.tokenise([self._texts[i] for i in windows])
-
-    @property
-    def _batch_tokens(self) -> int:
-        """A server that chooses all of an encoder's weights could magnify any rounding error, so
-        there each private message runs alone.
-        """
-        return 0 if self._full and self._ensemble.private else batch_tokens(self._ensemble.device)
 
     def frozen(self, windows: Indices) -> list[Tensor]:
         """Each member's pooled states before any training. This may reset the ensemble."""
@@ -119,9 +112,11 @@ class Features:
 
         if encodes and len(stale):
             lengths = self.lengths[stale].tolist()
-            list(in_batches(lengths, self._batch_tokens, lambda places: fill(stale[places])))
+            list(
+                in_batches(lengths, self._ensemble.batch_tokens, lambda places: fill(stale[places]))
+            )
         else:
-            for block in blocks(stale):
+            for block in blocks(stale, ensemble.batch_windows):
                 fill(block)
         return list(self._inputs[windows].to(ensemble.device).split(ensemble.input_widths, 1))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upstander_client.model.batches import batch_tokens, in_batches
+from upstander_client.model.batches import in_batches
 from upstander_client.model.ensemble import Ensemble
 from upstander_client.training.features import blocks
 from upstander_client.training.rows import Indices
@@ -39,8 +39,8 @@ def unit_gradients(
 
         def chunks(part: Indices) -> Iterator[tuple[Indices, Gradients]]:
             if not encodes:
-                return map(gradients, blocks(part))
-            tokens = 0 if whole else batch_tokens(ensemble.device)
+                return map(gradients, blocks(part, ensemble.batch_windows))
+            tokens = 0 if whole else ensemble.batch_tokens
             lengths = features.lengths[windows[part]].tolist()
             return in_batches(lengths, tokens, lambda places: gradients(part[places]))
 

@@ -99,4 +99,5 @@ class Shard:
     def _scored(self, windows: Indices) -> Tensor:
         ensemble = self._ensemble
         none = torch.empty(0, len(ensemble.labels), device=ensemble.device)
-        return torch.cat([none, *(ensemble.decide(self.features.kept(b)) for b in blocks(windows))])
+        parts = blocks(windows, ensemble.batch_windows)
+        return torch.cat([none, *(ensemble.decide(self.features.kept(part)) for part in parts)])

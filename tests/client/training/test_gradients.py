@@ -62,7 +62,8 @@ def by_opacus(ensemble, shard, phase):
 @pytest.mark.parametrize("phase", ["heads", "adapters"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_examples_gradient_and_the_clipped_sum_are_opacuss(make_plan, recipe, phase):
-    plan, rows = make_plan(*RECIPES[recipe], "privacy.noise_multiplier=9", seeded=True), messages(9)
+    clipped = ("privacy.mode=off", "federation.strategy=fedsgd")
+    plan, rows = make_plan(*RECIPES[recipe], *clipped), messages(9)
     expected = by_opacus(*loaded(plan, rows, stock=True, scale=0.05)[:2], phase)
     ensemble, shard, _ = loaded(plan, rows, scale=0.05)
     assert all(member.packed for member in ensemble.members)
@@ -86,6 +87,17 @@ def test_one_message_moves_a_deeper_models_sum_by_at_most_the_clip(make_plan, re
         for part in (shard, shard.part(shard.examples[1:]))
     )
     assert np.linalg.norm(with_it - without) == pytest.approx(0.001, rel=1e-3)
+
+
+@pytest.mark.parametrize("phase", ["heads", "adapters"])
+@pytest.mark.parametrize("recipe", [GBLS, FULL], ids=["gbls", "full"])
+def test_wild_weights_cannot_make_a_deep_models_gradient_depend_on_a_neighbour(
+    make_plan, recipe, phase
+):
+    plan, rows = make_plan(*recipe, "privacy.noise_multiplier=9", seeded=True), messages(12)
+    every, fewer = (rows_of(*loaded(plan, r, scale=3)[:2], phase) for r in (rows, rows[5:]))
+    assert fewer.any()
+    assert torch.equal(every[5:], fewer)
 
 
 def test_a_private_gbls_has_no_batch_norm_and_an_unprotected_one_has(make_plan):
