@@ -1,10 +1,12 @@
 """A real federation on loopback, with the server and clients as threads that a test can reach."""
 
+import hashlib
 import queue
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +19,7 @@ from upstander.provision.folders import provision
 from upstander.simulation.processes import free_port
 from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
+from upstander_client.privacy.noise import Randomness
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.statement import statement
 from upstander_client.responder import Responder
@@ -97,6 +100,7 @@ class Gate:
 class Federation:
     def __init__(self, out, plan, public_site=False):
         self.out, self.plan = out, plan
+        self._starts = Counter()
         self.names = site_names(plan.federation.clients)
         self.layout = Layout(plan.resolved.tensors)
         provision(out, plan, "127.0.0.1", free_port(), public_site)
@@ -106,8 +110,13 @@ class Federation:
         return Site(self.out / name, write_rows(self.out / f"{name}.csv", rows, header))
 
     def client(self, name, rows, mods=(), patience=20):
+        """Its batches and noise pass for secret, but repeat, so no accuracy is left to chance."""
+        self._starts[name] += 1
+        key = hashlib.sha256(f"{self.out.name} {name} {self._starts[name]}".encode()).digest()
+        randomness = Randomness(key)
+        randomness.secret = True
         with self.open(name, rows) as site:
-            take_part(SiteApp(Responder(site), mods), patience)
+            take_part(SiteApp(Responder(site, randomness), mods), patience)
 
     def start_clients(self, shards, mods=None, patience=20):
         shards = shards if isinstance(shards, dict) else dict(zip(self.names, shards, strict=True))

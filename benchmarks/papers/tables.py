@@ -163,13 +163,13 @@ def ablation() -> Table:
 
 def fine_tuned() -> Table:
     """Both stages as published, with the encoder's own weights trained in the first."""
-    cell = _gbls("encoder frozen", BINARY["mendeley"], "model.tuning=none")
+    cell = _gbls("encoder frozen", Data("hatexplain", (2000, 500, 2000), True), "model.tuning=none")
     return Table([cell, replace(cell, name="encoder trained", settings=(), small=cell.small[:1])])
 
 
 def sentiment() -> Table:
-    small = (f"model.members={MINILM}", "federation.rounds=5", "training.adapters.epochs=1")
-    data = (Data("sentiment140", (4000, 1000, 4000)),)
+    small = (f"model.members={MINILM}", "federation.rounds=4", "training.adapters.epochs=1")
+    data = (Data("sentiment140", (2000, 500, 2000)),)
     cell = Cell("federated", data, preset="sentiment-bert", small=small, curves=True)
     adapters = replace(cell, name="federated, adapters", preset="sentiment-adapters")
     return Table([replace(cell, name="centralised", kind="pooled"), cell, adapters], "losses")

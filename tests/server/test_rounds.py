@@ -28,7 +28,7 @@ ROWS = messages(400)
 SHARDS = [ROWS[:100], ROWS[100:160], ROWS[160:300]]
 HELD = ROWS[300:]
 OFF = "privacy.mode=off"
-# Sampling is secret, and a batch of a few rows would make an accuracy differ from run to run.
+# A batch of a few rows would undo what the heads have learned.
 WHOLE_BATCHES = "training.adapters.sample_rate=1"
 HEADS_ONLY = "training.adapters.share_of_rounds=0"
 
@@ -70,7 +70,7 @@ BAD = {
     "out of range": sending(lambda values: values + 1e38),
     "failed": lambda message, reply: 1 / 0,
     "late": lambda message, reply: time.sleep(4) or reply,
-    "disconnected": sending(lambda values: np.zeros(2_000_000)),
+    "too large, in pieces": sending(lambda values: np.zeros(2_000_000)),
 }
 
 
@@ -79,7 +79,7 @@ def test_a_bad_update_is_left_out_and_the_round_completes(federation, reason):
     settings = (OFF, HEADS_ONLY, "federation.rounds=1", "federation.deadline=3")
     fed, calm = federation(*settings), federation(*settings)
     (line,) = fed.run(SHARDS, {"site-02": [in_round(1, BAD[reason])]}, failing=["site-02"])
-    assert (line["dropped"], line["reasons"]) == (["site-02"], {"site-02": reason})
+    assert (line["dropped"], line["reasons"]) == (["site-02"], {"site-02": reason.split(",")[0]})
     assert line["applied"]
     assert line["largest_update_bytes"] < 10_000
     calm.run(SHARDS, {"site-02": [in_round(1, unavailable)]})

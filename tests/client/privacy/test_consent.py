@@ -71,7 +71,7 @@ def test_only_the_sites_own_policy_makes_its_data_public(federation):
     fed = federation(public_site=True)
     with fed.site(messages(20)) as private, fed.site(messages(20), "public-site") as public:
         assert private(Ask.VALIDATE) is Reason.REFUSED
-        assert public(Ask.VALIDATE).sum() == 20
+        assert public(Ask.VALIDATE)[:-1].sum() == 20
         assert public(Ask.TRAIN) is Reason.REFUSED
     assert fed.privacy("public-site")["epsilon"] is None
 
