@@ -43,7 +43,7 @@ def members() -> Table:
 
 
 def paper() -> Table:
-    cell = partial(swept, data=(Data("sosnet", (4000, 1000, 2000)),), preset="paper")
+    cell = partial(swept, data=(Data("sosnet", (2000, 500, 1500)),), preset="paper")
     three = (HEADS, f"model.members={DISTILBERT},{ROBERTA},{BERT}")
     alone = [
         cell(f"{m.split('/')[1]} alone", OFF, f"model.members={m}") for m in (DISTILBERT, ROBERTA)
@@ -56,7 +56,7 @@ def paper() -> Table:
 
 def preprocessing() -> Table:
     cell = partial(
-        swept, data=(Data("sosnet", (8000, 1000, 4031)),), small=(HEADS, f"model.members={MINILM}")
+        swept, data=(Data("sosnet", (4000, 500, 2000)),), small=(HEADS, f"model.members={MINILM}")
     )
     steps = ("language", "letters", "abbreviations", "stop_words", "lemmas")
     options = {step: f"model.preprocess={step}" for step in steps}

@@ -91,6 +91,7 @@ def _card(plan: ResolvedPlan) -> str:
 A text classifier, trained by up to {federation.clients} sites in up to {federation.rounds} rounds
 of {plan.strategy}. It is meant to put messages before a moderator, not to punish anyone by itself.
 
+- Head: {model.head}. Tuning of the encoders: {model.tuning}. Fusion: {model.fusion}.
 - Labels: {", ".join(map(_code, model.labels))}
 - Harmless: {", ".join(map(_code, model.harmless_labels)) or "none"}
 - A message is flagged when its harm is {model.threshold:g} or more.

@@ -71,7 +71,7 @@ def test_baselines_show_what_each_site_gains_and_a_rehearsal_is_the_real_run(
         assert found["held_out"]["alone"]["accuracy"] > alone + 0.05
     page.goto((tmp_path / "run" / "report.html").as_uri())
     assert f"{100 * alone:.1f}%" in page.locator("#baselines tbody tr").nth(3).inner_text()
-    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["run"]
+    assert not list(tmp_path.rglob("features.sqlite"))
 
     plan, real = load_model(tmp_path / "run" / "model")
     trained = [_parted(tmp_path / "run" / name, 0.1)[0] for name in summary["sites"]]

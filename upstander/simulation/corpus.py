@@ -8,7 +8,7 @@ from pathlib import Path
 
 from upstander_client.data.clean import Cleaned, Example, check_labels, clean
 from upstander_client.data.header import Columns
-from upstander_client.data.split import position, shards, write_csv
+from upstander_client.data.split import position, shards
 from upstander_client.data.table import Table
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import Plan
@@ -33,6 +33,8 @@ class Corpus:
     test: Path | None
     columns: Columns
     held: dict[Path, Cleaned]
+    held_back: tuple[Path, ...] = ()
+    """Those of `held` that were split off the training files, and are still to be written."""
 
     @classmethod
     def read(
@@ -61,26 +63,24 @@ class Corpus:
 
         A message's place depends on its own hash alone, and not on that of the sites' hold-outs.
         """
-        places = {
-            e.identity: 100 * position(f"split {e.identity}")
-            for c in self.training
-            for e in c.examples
-        }
+        examples = {e.identity: e for cleaned in self.training for e in cleaned.examples}
+        places = {key: 100 * position(f"split {key}") for key in examples}
         bounds = {"val": (shares[0], 100 - shares[2]), "test": (100 - shares[2], 100)}
         files, held = {"val": self.val, "test": self.test}, dict(self.held)
         for name, (low, high) in bounds.items():
-            rows = {
-                e.identity: e
-                for c in self.training
-                for e in c.examples
-                if low <= places[e.identity] < high
-            }
+            rows = [example for key, example in examples.items() if low <= places[key] < high]
             if rows and not files[name]:
                 files[name] = path = folder / f"{name}.csv"
-                write_csv(path, rows.values())
-                held[path] = Cleaned(list(rows.values()), [], {})
+                held[path] = Cleaned(rows, [], {})
         as_written = self.columns if self.test else Columns(encoding="utf-8")
-        return replace(self, val=files["val"], test=files["test"], held=held, columns=as_written)
+        return replace(
+            self,
+            val=files["val"],
+            test=files["test"],
+            held=held,
+            held_back=tuple(held.keys() - self.held.keys()),
+            columns=as_written,
+        )
 
     def examples(self, path: Path | None) -> list[Example]:
         return self.held[path].examples if path else []

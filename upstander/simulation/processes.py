@@ -55,8 +55,7 @@ class Processes(Runtime):
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
         # Clients take turns, so they can reuse each other's freed memory.
         limits["MALLOC_ARENA_MAX"] = "1"
-        # A thread that spins after its work would keep a borrowed core from its owner.
-        limits |= {"GOMP_SPINCOUNT": "10000", "TOKENIZERS_PARALLELISM": "false"}
+        limits["TOKENIZERS_PARALLELISM"] = "false"
         with log.open("w") as errors:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "upstander.simulation.child"],

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -46,29 +45,27 @@ def simulate(
     compare: bool = False,
 ) -> dict[str, Any]:
     started, rows_by_site, compared = time.time(), dict[str, int](), None
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".simulate-", dir=out.parent) as scratch:
-        if draft.federation.split:
-            corpus = corpus.split(draft.federation.split, Path(scratch))
-        # The baselines read the same messages as the sites, so they share one cache.
-        shared = cache or Path(scratch)
-        try:
-            with Containers(out) if docker else Processes(out) as runtime:
-                address = runtime.address()
-                plan, rows_by_site = prepare(corpus, draft, out, address, console, seeded, quiet)
-                runtime.start(rows_by_site, shared if compare and not docker else cache)
-                watch(runtime, plan, out, rows_by_site, console)
-        finally:
-            for name in rows_by_site:
-                shutil.rmtree(out / name / "cache", ignore_errors=True)
-        for held_back in Path(scratch).glob("*.csv"):
-            shutil.copy(held_back, out)
+    if draft.federation.split:
+        corpus = corpus.split(draft.federation.split, out)
+    # The baselines read the same messages as the sites, so they share one cache.
+    shared = cache or out / "cache"
+    try:
+        with Containers(out) if docker else Processes(out) as runtime:
+            address = runtime.address()
+            plan, rows_by_site = prepare(corpus, draft, out, address, console, seeded, quiet)
+            runtime.start(rows_by_site, shared if compare and not docker else cache)
+            watch(runtime, plan, out, rows_by_site, console)
         if compare:
             held = corpus.examples(corpus.val), corpus.examples(corpus.test)
             with console.status("Training the baselines") as status:
                 compared = baselines(out, *held, FeatureCache(shared / FEATURES), status.update)
-        with console.status("Scoring the test file" if corpus.test else "Writing the report"):
-            return conclude(out, corpus.test, corpus.columns, started, compared)
+    finally:
+        for name in rows_by_site:
+            shutil.rmtree(out / name / "cache", ignore_errors=True)
+        if compare and rows_by_site and not cache:
+            shutil.rmtree(shared, ignore_errors=True)
+    with console.status("Scoring the test file" if corpus.test else "Writing the report"):
+        return conclude(out, corpus.test, corpus.columns, started, compared)
 
 
 def prepare(
@@ -91,6 +88,8 @@ def prepare(
     provision(out, plan, *address, public_site=corpus.val is not None)
     for name, shard in shards.items():
         write_csv(out / name / SHARD, shard, authors=plan.privacy.unit == "author")
+    for path in corpus.held_back:
+        write_csv(path, corpus.examples(path))
     return plan, {name: len(shard) for name, shard in shards.items()}
 
 
