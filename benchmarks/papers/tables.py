@@ -67,6 +67,7 @@ def preprocessing() -> Table:
 
 def tuning() -> Table:
     cells = [swept("heads, privacy off", OFF, HEADS), swept("heads, ε = 1", HEADS)]
+    cells.append(swept("centralised, privacy off", OFF, kind="pooled"))
     cells.append(swept("adapters too, privacy off", OFF, small=()))
     return Table([*cells, swept("adapters too, ε = 1", small=(), against="heads, ε = 1")])
 
@@ -187,8 +188,8 @@ def platforms() -> Table:
             *everyone,
         )
     )
-    cells += [cell(f"{name} alone", kind="pooled", only=name) for name in BINARY]
-    return Table([*cells, cell("pooled", kind="pooled")], figure="macro_f1")
+    cells += [cell(f"{name} alone", OFF, kind="pooled", only=name) for name in BINARY]
+    return Table([*cells, cell("pooled", OFF, kind="pooled")], figure="macro_f1")
 
 
 def transfer() -> Table:
