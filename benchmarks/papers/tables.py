@@ -209,8 +209,10 @@ def leakage() -> Table:
     cells = [
         swept(
             f"{name}, oversampled {when}",
+            OFF,
             kind=kind,
             oversampling=when,
+            data=(Data("sosnet", (8000, 500, 2000)),),
             against=f"{name}, oversampled after the split",
         )
         for name, kind in (("heads", "pooled"), ("TF-IDF", "tfidf"))
