@@ -58,12 +58,16 @@ def _converse(app: SiteApp) -> tuple[bool, str]:
                 heard = True
                 if (frame := pieces.add(piece)) is None:
                     continue
-                reply = wire.encode_reply(app(wire.decode_request(frame), context))
+                # Each of these can be hundreds of megabytes, so none outlives its use.
+                request, frame = wire.decode_request(frame), None
+                answer = app(request, context)
+                reply = wire.encode_reply(answer)
+                del request, answer
                 if len(reply) > wire.LARGE_REPLY_BYTES:
                     replies.put(wire.LARGE_FOLLOWS)
                 for part in wire.in_pieces(reply):
                     replies.put(part)
-                del frame, reply
+                del reply
                 if app.fatal or app.responder.final is not None:
                     replies.put(None)
                     _let_the_last_reply_leave(stream)

@@ -74,6 +74,8 @@ class Releases:
         last = np.frombuffer(data, "<f4")
         if answered == request:
             return last.astype(np.float64)
+        owed = left_over(plan.federation, last) if plan.federation.compresses and data else ()
+        del last, data
         shards, counts = (self._shard, self._public), self.label_counts()
         trainer = Trainer(plan, self._ensemble, *shards, self._randomness, counts)
         with self._ensemble.lock:
@@ -81,8 +83,8 @@ class Releases:
             update = trainer.update(vector, task)
         if plan.privacy.mode == "distributed":
             return update
-        if plan.federation.compresses and len(last) == len(update):
-            update += left_over(plan.federation, last)
+        if len(owed) == len(update):
+            update += owed
         rounded = update.astype("<f4")
         self._books.keep_update(request, rounded.tobytes())
         update[:] = rounded

@@ -75,7 +75,9 @@ class Total:
 
     def add(self, change: Vector, weight: float) -> None:
         if self._plan.federation.aggregator == "mean":
-            self._sum += np.multiply(change, weight, dtype=np.float64)
+            for start in range(0, len(change), _COLUMNS_AT_ONCE):
+                part = slice(start, start + _COLUMNS_AT_ONCE)
+                self._sum[part] += weight * change[part].astype(np.float64)
         else:
             self._rows.append(np.float32(weight) * change)
 

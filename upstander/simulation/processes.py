@@ -15,9 +15,14 @@ from upstander.simulation.child import Job
 from upstander.simulation.cores import BUSY
 from upstander.simulation.runtime import Runtime
 from upstander_client.model.ensemble import best_device
+from upstander_common.folders import PLAN
+from upstander_common.layout import Layout
+from upstander_common.plan import ResolvedPlan
 
 # Each worker holds its own copy of the members.
 _MAX_WORKERS = 4
+# A site at work holds over a dozen copies of the vector, so with more values than this, one works.
+_LARGE = 30_000_000
 
 
 def free_port() -> int:
@@ -39,6 +44,8 @@ class Processes(Runtime):
         self._spawn(Job(role="server", out=self._out), self._out / "server" / "server.log", 1)
         cores = torch.get_num_threads()
         count = min(cores, _MAX_WORKERS, len(rows_by_site)) if best_device().type == "cpu" else 1
+        if Layout(ResolvedPlan.read(self._out / "server" / PLAN).resolved.tensors).size > _LARGE:
+            count = 1
         workers: list[list[str]] = [[] for _ in range(count)]
         for site in sorted(rows_by_site, key=lambda site: -rows_by_site[site]):
             min(workers, key=lambda sites: sum(rows_by_site[s] + 1 for s in sites)).append(site)

@@ -52,6 +52,8 @@ def watch(
             encoded = done / sum(rows_by_site.values())
             left = seconds_left(plan, elapsed, encoded, rounds)
             status = f"Encoding messages: {encoded:.0%}"
+            if encoded == 1 and not rounds:
+                status, left = "Training round 1", None
             if rounds:
                 status = f"Round {len(rounds)}/{plan.federation.rounds} ({rounds[-1]['phase']})"
                 if scored := [line["accuracy"] for line in rounds if line["accuracy"]]:

@@ -63,10 +63,10 @@ def train_unclipped(
                 optimiser.step()
         finally:
             training.eval()
-    size = ensemble.layout.trained(phase)
-    change = (ensemble.values()[:size] - before[:size]).astype(np.float64)
+    del optimiser, anchors
+    np.subtract(ensemble.values(), before, out=before)
     ensemble.load(vector)
-    return change
+    return before[: ensemble.layout.trained(phase)].astype(np.float64)
 
 
 def _batches(

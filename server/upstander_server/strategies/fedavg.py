@@ -96,9 +96,8 @@ class FedAvg(Strategy):
         if self.round.applied:
             weight = total_weight(self.plan, [self.roster.weights[node] for node in included])
             # Without the floor, a round of only tiny shards would move the model by their noise.
-            self.optimiser.step(
-                weighted_changes / max(weight, _THIN_ROUND * self._usual_weight(), 1)
-            )
+            weighted_changes /= max(weight, _THIN_ROUND * self._usual_weight(), 1)
+            self.optimiser.step(weighted_changes)
 
     def _usual_weight(self) -> float:
         weights = self.roster.weights
