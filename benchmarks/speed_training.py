@@ -59,14 +59,14 @@ def training_step(data: Path, steps: int) -> dict[str, Any]:
     batches = _batches(_examples(data), steps + 1)
     theirs, their_memory = _peer_steps(batches)
     timings, memory = apart(_our_steps, batches)
-    private, off, unclipped, work = zip(*timings[1:], strict=True)
+    once, private, off, unclipped, work = zip(*timings[1:], strict=True)
     return {
-        "messages_a_second": spread(_BATCH / s for s in private),
+        "messages_a_second": spread(_BATCH / s for s in once),
         "peer_messages_a_second": spread(_BATCH / s for s in theirs),
-        "times_faster": ratios(theirs, private),
+        "times_faster": ratios(theirs, once),
         "private_over_off": ratios(private, off),
         "private_over_unclipped_adam": ratios(private, unclipped),
-        "share_of_matmul_peak": sum(work) / sum(private) / 1e9 / matmul_peak(),
+        "share_of_matmul_peak": sum(work) / sum(once) / 1e9 / matmul_peak(),
         "megabytes": memory,
         "peer_megabytes": their_memory,
     }
@@ -97,7 +97,9 @@ def _peer_steps(batches: Batches) -> tuple[list[float], int]:
 
 
 def _our_steps(batches: Batches) -> Iterator[tuple[float, ...]]:
-    """The best of three for each batch: with privacy, with it off, and with no clip either."""
+    """For each batch: one private step, as the peer gets one. Then, to tell small gaps from
+    chance, the best of three with privacy, with it off, and with no clip either.
+    """
     ordinary = ("privacy.mode=off", "training.optimiser=adam", f"training.batch_size={_BATCH}")
     settings = ((), ("privacy.mode=off",), ordinary)
     plans = [resolve(Draft.load(overrides=[*_ONE_STEP, *extra]).plan()) for extra in settings]
@@ -114,8 +116,9 @@ def _our_steps(batches: Batches) -> Iterator[tuple[float, ...]]:
                 trainer.update(vector, task)
                 return time.perf_counter() - started
 
-            best = np.min([[timed(plan) for plan in plans] for _ in range(3)], 0)
-            yield (*best.tolist(), _step_flops(ensemble) * int(shard.features.lengths.sum()))
+            tries = np.array([[timed(plan) for plan in plans] for _ in range(3)])
+            work = _step_flops(ensemble) * int(shard.features.lengths.sum())
+            yield (float(tries[0, 0]), *tries.min(0).tolist(), work)
 
 
 def _step_flops(ensemble: Ensemble) -> float:

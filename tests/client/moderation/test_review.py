@@ -180,3 +180,15 @@ def test_every_format_that_training_reads_can_be_uploaded(http, tmp_path, monkey
     assert read("a.csv", "a,b\n1,2")["error"]["message"].count("under “File options”") == 1
     monkeypatch.setattr(limits, "UPLOAD_ROWS", 1)
     assert "Split it" in read("a.jsonl", files["a.jsonl"])["error"]["message"]
+
+
+def test_an_error_that_comes_while_the_page_starts_stays_on_it(page, visit, start, site, tmp_path):
+    held = []
+    page.route("**/v1/feedback?limit=0", lambda route: held.append(route), times=1)
+    with page.expect_request("**/v1/feedback?limit=0"):
+        visit(start(site().out / "site-01"))
+    upload(page, write_rows(tmp_path / "a.csv", [("1", "2")], ("left", "right")))
+    expect(page.locator("#problem")).to_contain_text("no text column")
+    held[0].continue_()
+    page.wait_for_load_state("networkidle")
+    assert "no text column" in page.locator("#problem").inner_text()

@@ -145,5 +145,5 @@ onhashchange = attempt(async () => {
   else byId("corrections-view").focus();
 });
 await attempt(() => open(viewAsked()))();
-// A file can be chosen before this script has run.
-byId("file").dispatchEvent(new Event("change"));
+// A file can be chosen before this script has run. With none, the event would only clear an error.
+if (byId("file").files.length) byId("file").dispatchEvent(new Event("change"));
