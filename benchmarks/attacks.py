@@ -11,9 +11,9 @@ import transformers
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.curious_server import CuriousServer
-from upstander_client.backends.hub import locate
-from upstander_client.data.clean import Example, clean
-from upstander_client.data.table import Table
+from upstander_detector.files.clean import Example, clean
+from upstander_detector.files.table import Table
+from upstander_detector.model.hub import locate
 
 ROUNDS = 50
 SHARD = 500

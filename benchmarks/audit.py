@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from scipy import optimize, special, stats
 
 from benchmarks.curious_server import CuriousServer
-from upstander_client.data.clean import Example, clean
-from upstander_client.data.table import Row
 from upstander_client.privacy.randomness import Randomness
+from upstander_detector.files.clean import Example, clean
+from upstander_detector.files.table import Row
 
 CONFIDENCE = 0.95
 ROUNDS = 4

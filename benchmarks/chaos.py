@@ -15,16 +15,16 @@ from typing import Any
 
 from benchmarks.namespaces import Network
 from upstander import Detector
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
-from upstander.scoring import evaluate
 from upstander.simulation.corpus import Corpus
-from upstander_client.data.split import write_csv
-from upstander_client.data.table import Table
+from upstander.verdicts.scoring import evaluate
 from upstander_client.privacy.statement import statement
-from upstander_common.artifacts.folders import MODEL, ROUNDS, site_names
+from upstander_common.formats.folders import MODEL, ROUNDS, site_names
 from upstander_common.plan import ResolvedPlan
+from upstander_detector.files.split import write_csv
+from upstander_detector.files.table import Table
 from upstander_server.rounds.record import read_rounds
 
 DELAY, LOSS = 0.025, 0.01

@@ -12,26 +12,26 @@ import numpy as np
 import torch
 from flwr.app import Context, RecordDict
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
-from upstander_client.app import SiteApp
-from upstander_client.data.clean import Example
-from upstander_client.data.split import write_csv
 from upstander_client.privacy.mechanism import public_sum
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.privacy.statement import statement
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.recipes import shared_recipe
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.folders import site_names
+from upstander_common.formats.folders import site_names
 from upstander_common.secure_sum.collector import Collector
 from upstander_common.secure_sum.identity import Trust
 from upstander_common.secure_sum.party import Parcel
 from upstander_common.secure_sum.quantise import dequantise, grid, sum_context
 from upstander_common.wire import codec, messages
 from upstander_common.wire.messages import Ask, Task
+from upstander_detector.files.clean import Example
+from upstander_detector.files.split import write_csv
 
 _EVERY_ROUND_ON_THE_HEADS = (
     *("federation.clients=1", "federation.participation=1", "evaluation.holdout=0"),

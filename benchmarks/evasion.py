@@ -8,7 +8,7 @@ from pathlib import Path
 from string import ascii_lowercase
 
 from upstander import Detector
-from upstander_client.data.table import Table
+from upstander_detector.files.table import Table
 
 Disguise = Callable[[str, random.Random], str]
 

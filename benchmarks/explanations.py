@@ -12,9 +12,9 @@ from scipy.special import logit
 from sklearn.metrics import r2_score
 
 from upstander import Detector
-from upstander_client.data.table import Table
-from upstander_client.explain.words import term
-from upstander_client.inference.detector import Explanation
+from upstander_detector.detector import Explanation
+from upstander_detector.explain.words import term
+from upstander_detector.files.table import Table
 
 DELETED = 3
 CHECKS = 24

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from upstander_client.data.table import Row, Table
-from upstander_client.inference.detector import Detector, open_model
-from upstander_client.inference.manifest import is_export
+from upstander_detector.detector import Detector, open_model
+from upstander_detector.files.table import Row, Table
+from upstander_detector.model.manifest import is_export
 
 ALONE = 100
 

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from upstander import Detector
-from upstander_client.data.frames import GROUPS, read
-from upstander_client.data.header import Columns
-from upstander_client.data.table import Table
-from upstander_client.evaluation.identities import named_groups
-from upstander_client.privacy.unit import open_position
+from upstander_common.unit import open_position
+from upstander_detector.evaluation.identities import named_groups
+from upstander_detector.files.header import Columns
+from upstander_detector.files.table import Table
+from upstander_detector.sentences.frames import GROUPS, read
 
 Rows = list[tuple[str, str]]
 

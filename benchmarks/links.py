@@ -22,7 +22,7 @@ from benchmarks.scale import full_size_plan
 from upstander.provision.folders import provision
 from upstander.simulation.processes import free_port
 from upstander_client.transport.connection import _converse
-from upstander_common.artifacts.folders import SiteSettings, site_names
+from upstander_common.formats.folders import SiteSettings, site_names
 from upstander_common.wire import codec, messages
 from upstander_server.transport.grid import GrpcGrid
 from upstander_server.transport.sites import node_of

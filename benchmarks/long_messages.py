@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.quality import corpora
 from upstander import Detector
-from upstander_client.text.windows import WHOLE_WORDS
+from upstander_detector.text.windows import WHOLE_WORDS
 
 TRIALS = 120
 PADDINGS = (80, 400)

@@ -16,17 +16,17 @@ from flwr.clientapp.typing import ClientAppCallable
 from rich.console import Console
 
 from upstander.cli.federate import simulation_defaults
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.simulation.corpus import Corpus
 from upstander.simulation.processes import free_port
 from upstander.simulation.run import prepare
 from upstander.simulation.worker import SHARD, dropping_out
-from upstander_client.app import SiteApp
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.transport.connection import take_part
-from upstander_common.artifacts.folders import ROUNDS, site_names
 from upstander_common.errors import Reason
+from upstander_common.formats.folders import ROUNDS, site_names
 from upstander_common.plan import Plan
 from upstander_common.wire.messages import Ask, vector_record
 from upstander_server.app import serve

@@ -10,14 +10,14 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.quality import corpora
 from upstander import Detector
-from upstander_client.backends.precision import VARIABLE
+from upstander_detector.torch.precision import VARIABLE
 
 
 def detectors(model: str) -> dict[str, Detector]:
     with patch.dict(os.environ, {VARIABLE: "float32"}):
         found = {"float32": Detector.load(model)}
     for name, largest in (("int8", 127), ("int8 without VNNI", 64)):
-        with patch("upstander_client.inference.fused.assembly.largest_weight") as weight:
+        with patch("upstander_detector.onnx.assembly.largest_weight") as weight:
             weight.return_value = largest
             found[name] = Detector.load(model)
     return found

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from itertools import cycle, islice
 from pathlib import Path
 
-from upstander_client.data.table import Table
+from upstander_detector.files.table import Table
 
 FORMS = ("csv", "jsonl.gz", "json")
 

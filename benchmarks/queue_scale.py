@@ -20,12 +20,12 @@ from playwright.sync_api import sync_playwright
 from sqlalchemy import func, insert, select
 
 from benchmarks.serving import serving
-from upstander_client.data.table import Table
-from upstander_client.inference.detector import Verdict
-from upstander_client.moderation.queue import intake, sums, urgency
-from upstander_client.moderation.store import Database, tables
-from upstander_client.moderation.store.corrections import writer_of
-from upstander_client.moderation.store.moving import relocate
+from upstander_detector.detector import Verdict
+from upstander_detector.files.table import Table
+from upstander_moderation.queue import intake, sums, urgency
+from upstander_moderation.store import Database, tables
+from upstander_moderation.store.corrections import writer_of
+from upstander_moderation.store.moving import relocate
 
 PEER_ITEMS = 1_000
 AT_ONCE = 20_000

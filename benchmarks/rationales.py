@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.metrics import average_precision_score, f1_score
 
 from upstander import Detector
-from upstander_client.explain.words import Word
-from upstander_client.inference.detector import METHODS
+from upstander_detector.detector import METHODS
+from upstander_detector.explain.words import Word
 
 TOP = 5
 

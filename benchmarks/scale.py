@@ -21,10 +21,10 @@ import numpy as np
 import psutil
 from flwr.app import ConfigRecord, Message, RecordDict
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
-from upstander_common.artifacts.folders import ROUNDS, Credentials, SiteSettings, site_names
+from upstander_common.formats.folders import ROUNDS, Credentials, SiteSettings, site_names
 from upstander_common.plan import ResolvedPlan
 from upstander_common.secure_sum.identity import Signer, Trust
 from upstander_common.secure_sum.party import Parcel, Party

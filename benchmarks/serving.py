@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from upstander_client.data.table import Table
+from upstander_detector.files.table import Table
 
 CALLERS = 32
 CHECKS = 10

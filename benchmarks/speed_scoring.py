@@ -23,14 +23,14 @@ from benchmarks.peers import detoxify
 from benchmarks.timing import apart, int8_peak, ratios, spread
 from upstander import Detector
 from upstander.starter import teacher
-from upstander_client.backends.cores import CORES, shared_out
-from upstander_client.backends.hub import locate
-from upstander_client.backends.runtime import open_session
-from upstander_client.data.table import Table
-from upstander_client.inference.fused.assembly import assemble
-from upstander_client.inference.stored import read_stored
-from upstander_client.model.starters import folder_of
-from upstander_client.text.normalise import normalise
+from upstander_detector.files.table import Table
+from upstander_detector.model.cores import CORES, shared_out
+from upstander_detector.model.hub import locate
+from upstander_detector.model.starters import folder_of
+from upstander_detector.model.stored import read_stored
+from upstander_detector.onnx.assembly import assemble
+from upstander_detector.onnx.runtime import open_session
+from upstander_detector.text.normalise import normalise
 
 _REPEATS = 3
 _PARTS = {

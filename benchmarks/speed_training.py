@@ -16,14 +16,10 @@ import psutil
 from benchmarks import federation
 from benchmarks.peers.stack import private_steps
 from benchmarks.timing import apart, matmul_peak, peak_megabytes, ratios, spread
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
 from upstander.simulation.processes import free_port
-from upstander_client.data.clean import Example, clean
-from upstander_client.data.split import write_csv
-from upstander_client.data.table import Table
-from upstander_client.model.ensemble import Ensemble
 from upstander_client.privacy.mechanism import Mechanism
 from upstander_client.recipes import compile_recipe
 from upstander_client.recipes.schedule import Schedule
@@ -31,6 +27,10 @@ from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire.messages import Task
+from upstander_detector.files.clean import Example, clean
+from upstander_detector.files.split import write_csv
+from upstander_detector.files.table import Table
+from upstander_detector.torch.ensemble import Ensemble
 
 Batches = Sequence[Sequence[Example]]
 

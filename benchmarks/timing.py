@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from upstander_client.backends.cores import shared_out
-from upstander_client.backends.onnx_graph import MICROSOFT, Graph
-from upstander_client.backends.precision import has_bfloat16
-from upstander_client.backends.runtime import open_session
+from upstander_detector.model.cores import shared_out
+from upstander_detector.onnx.graph import MICROSOFT, Graph
+from upstander_detector.onnx.runtime import open_session
+from upstander_detector.torch.precision import has_bfloat16
 
 
 def spread(values: Iterable[float]) -> dict[str, float]:

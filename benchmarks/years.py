@@ -18,26 +18,26 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.papers.corpora import Data, Examples
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import settled, with_sources
 from upstander.simulation.experiment import Experiment
 from upstander.simulation.local_grid import LocalGrid
-from upstander_client.data.clean import Example
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.mechanism import Mechanism
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.privacy.statement import statement
-from upstander_client.privacy.unit import open_position
-from upstander_client.site.participant import Participant
+from upstander_client.protocol.participant import Participant
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.folders import LEDGER, MODEL, PLAN, POLICY, Credentials, site_names
-from upstander_common.artifacts.model_folder import load_model
+from upstander_common.formats import versions
+from upstander_common.formats.folders import LEDGER, MODEL, PLAN, POLICY, Credentials, site_names
+from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import Plan, ResolvedPlan
+from upstander_common.unit import open_position
+from upstander_detector.files.clean import Example
 from upstander_server.lifecycle.checkpoint import Checkpoint
 from upstander_server.lifecycle.retraining import Start, begin_new_run
 from upstander_server.rounds.run import Run

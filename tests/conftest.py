@@ -26,7 +26,7 @@ def members(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def make_plan(members):
-    from upstander.draft import Draft
+    from upstander.provision.draft import Draft
     from upstander.provision.resolve import resolve
 
     def make(*overrides, seeded=False):
@@ -121,8 +121,8 @@ def tiny_starter(tmp_path_factory, members):
     """A starter's folder, on the first tiny member and with a random head."""
     import torch
 
-    from upstander_client.backends.hub import locate
-    from upstander_client.model import change, starters
+    from upstander_detector.model import change, starters
+    from upstander_detector.model.hub import locate
 
     folder = tmp_path_factory.mktemp("starters") / "tiny"
     folder.mkdir()

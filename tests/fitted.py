@@ -5,7 +5,7 @@ import torch
 
 from tests.tiny import messages
 from upstander_client.recipes import compile_recipe
-from upstander_common.artifacts.model_folder import save_model
+from upstander_common.formats.model_folder import save_model
 
 
 def save_fitted(folder, plan, seed=0):

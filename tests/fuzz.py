@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander_common.errors import Rejected, UpstanderError
 from upstander_common.plan import PHASES, ResolvedPlan
 from upstander_common.plan.layout import Layout, update_bytes

@@ -17,16 +17,16 @@ from flwr.app import Context, RecordDict
 from tests.tiny import write_rows
 from upstander.provision.folders import provision
 from upstander.simulation.processes import free_port
-from upstander_client.app import SiteApp
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.privacy.statement import statement
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.transport.connection import take_part
-from upstander_common.artifacts.folders import site_names
-from upstander_common.artifacts.model_folder import load_model
 from upstander_common.errors import Reason
+from upstander_common.formats.folders import site_names
+from upstander_common.formats.model_folder import load_model
 from upstander_common.plan.layout import Layout
 from upstander_common.wire import codec, messages
 from upstander_server.app import serve

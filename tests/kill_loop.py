@@ -16,13 +16,13 @@ from pathlib import Path
 
 import torch
 
-from upstander_client.app import SiteApp
 from upstander_client.privacy.consent import objection
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.recipes import shared_recipe
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.transport.connection import take_part
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire.messages import Ask

@@ -10,12 +10,12 @@ import pytest
 
 from tests import postgres
 from tests.harness import UPSTANDER, until
-from upstander_client.inference.detector import Verdict
-from upstander_client.moderation.feedback import Feedback
-from upstander_client.moderation.queue import intake, listing
-from upstander_client.moderation.queue.decisions import Desk
-from upstander_client.moderation.store.moving import relocate
-from upstander_client.moderation.store.options import choose
+from upstander_detector.detector import Verdict
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.queue import intake, listing
+from upstander_moderation.queue.decisions import Desk
+from upstander_moderation.store.moving import relocate
+from upstander_moderation.store.options import choose
 
 SETTINGS = ("model.labels=none,rude,gender", "privacy.mode=off", "federation.clients=2")
 SETTINGS += ("training.adapters.share_of_rounds=0",)

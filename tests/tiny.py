@@ -54,7 +54,7 @@ def write_rows(path, rows, header=("text", "label")):
 
 
 def examples(rows):
-    from upstander_client.data.clean import clean
-    from upstander_client.data.table import Row
+    from upstander_detector.files.clean import clean
+    from upstander_detector.files.table import Row
 
     return clean(Row(number, *row) for number, row in enumerate(rows)).examples

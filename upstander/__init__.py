@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from upstander_client.inference.detector import Detector
+    from upstander_detector.detector import Detector
 
 __all__ = ["Detector", "UpstanderError"]
 
@@ -13,7 +13,7 @@ __all__ = ["Detector", "UpstanderError"]
 def __getattr__(name: str) -> object:
     """Detector brings torch with it, which most commands do not need."""
     if name == "Detector":
-        from upstander_client.inference.detector import Detector
+        from upstander_detector.detector import Detector
 
         return Detector
     raise AttributeError(f"module 'upstander' has no attribute {name!r}")

@@ -12,8 +12,8 @@ from benchmarks.papers.plots import plot
 from benchmarks.papers.study import Result, Study
 from benchmarks.papers.tables import TABLES
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.folders import FEATURES
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import FEATURES
 
 
 def lines_of(

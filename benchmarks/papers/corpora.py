@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from upstander_client.data.clean import Example, clean
-from upstander_client.data.table import Table
-from upstander_client.privacy.unit import open_position
-from upstander_client.text.normalise import normalise
+from upstander_common.unit import open_position
+from upstander_detector.files.clean import Example, clean
+from upstander_detector.files.table import Table
+from upstander_detector.text.normalise import normalise
 
 Examples = list[Example]
 

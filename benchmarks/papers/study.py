@@ -17,15 +17,15 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.papers.cell import Cell
 from benchmarks.papers.corpora import Examples, Split, oversampled, targets
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.simulation.experiment import Experiment, centralised
-from upstander_client.data.split import shards
-from upstander_client.evaluation.bias import KINDS, bias
 from upstander_client.privacy.accountant import plan_epsilon
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.files import write_atomically
+from upstander_common.formats.files import write_atomically
 from upstander_common.plan import Plan
 from upstander_common.plan.layout import Vector
+from upstander_detector.evaluation.bias import KINDS, bias
+from upstander_detector.files.split import shards
 
 Result = dict[str, Any]
 Scored = tuple[NDArray[np.int64], NDArray[np.float64]]

@@ -12,8 +12,8 @@ from opacus.optimizers import DPOptimizer
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
-from upstander_client.backends.hub import locate
 from upstander_common.plan import Plan
+from upstander_detector.model.hub import locate
 
 Batch = Sequence[tuple[str, int]]
 

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from benchmarks.fairness import FRAMES, HATEFUL, NEW_GROUPS
-from upstander_client.data.frames import GROUPS, read
-from upstander_client.evaluation.identities import named_groups
-from upstander_client.privacy.unit import open_position
+from upstander_common.unit import open_position
+from upstander_detector.evaluation.identities import named_groups
+from upstander_detector.sentences.frames import GROUPS, read
 
 Sample = list[tuple[str, bool]]
 

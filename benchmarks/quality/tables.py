@@ -17,12 +17,12 @@ from upstander.starter import calibrate, mixture, teacher
 from upstander.starter import written as sentences
 from upstander.starter.corpora import read
 from upstander.starter.sources import SOURCES
-from upstander_client.evaluation.bootstrap import Ranking, intervals
-from upstander_client.evaluation.identities import named_groups
-from upstander_client.evaluation.reliability import BINS
-from upstander_client.inference.detector import Verdict
-from upstander_client.model.ensemble import best_device
-from upstander_client.model.starters import ATTRIBUTES
+from upstander_detector.detector import Verdict
+from upstander_detector.evaluation.bootstrap import Ranking, intervals
+from upstander_detector.evaluation.identities import named_groups
+from upstander_detector.evaluation.reliability import BINS
+from upstander_detector.model.starters import ATTRIBUTES
+from upstander_detector.torch.ensemble import best_device
 
 Table = Iterator[Sequence[str]]
 

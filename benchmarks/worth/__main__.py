@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.worth.chart import draw
 from benchmarks.worth.federations import CORPORA, MIXED, MODELS, Cell, measure, summary
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.files import write_atomically
+from upstander_common.formats.files import write_atomically
 
 
 def main() -> None:

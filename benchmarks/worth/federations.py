@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.papers.corpora import Data, Examples
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.simulation.baselines import Rivals, Scorer, SiteData
 from upstander.simulation.experiment import Experiment
-from upstander_client.data.clean import Example
-from upstander_client.privacy.unit import open_position
 from upstander_client.training.cache import FeatureCache
+from upstander_common.unit import open_position
+from upstander_detector.files.clean import Example
 
 CORPORA = ("davidson", "hatexplain", "mendeley")
 MIXED = "mixed"

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import Credentials
 
 EXPIRY_NOTICE = timedelta(days=30)
 

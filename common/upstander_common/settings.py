@@ -16,8 +16,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
-from upstander_common.artifacts.files import write_atomically
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import write_atomically
 
 MAX_SETTINGS_BYTES = 1_000_000
 _MOST_DOTS = 500

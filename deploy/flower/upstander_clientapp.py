@@ -1,5 +1,5 @@
 """What each SuperNode runs."""
 
-from upstander_client.supernode import app as installed
+from upstander.sites.supernode import app as installed
 
 app = installed

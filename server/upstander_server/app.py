@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from upstander_common.artifacts.folders import PLAN, ServerSettings
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import PLAN, ServerSettings
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Layout, check_update_fits
 from upstander_server.lifecycle import retraining

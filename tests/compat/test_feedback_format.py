@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from upstander_client.data.table import Row
-from upstander_client.moderation.overrides import corrected
-from upstander_client.moderation.store import Store
+from upstander_client.site.corrections import corrected
+from upstander_detector.files.table import Row
+from upstander_moderation.store import Store
 
 
 def test_corrections_of_format_1_are_read_applied_and_replaced(tmp_path):

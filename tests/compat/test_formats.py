@@ -8,7 +8,7 @@ import pytest
 
 from upstander import Detector
 from upstander_client.privacy.statement import statement
-from upstander_common.artifacts.folders import SiteSettings
+from upstander_common.formats.folders import SiteSettings
 
 pytestmark = pytest.mark.parametrize(
     "stored", sorted(Path(__file__).parent.glob("format-*")), ids=lambda path: path.name

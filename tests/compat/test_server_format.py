@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from upstander import Detector
-from upstander_common.artifacts.folders import PLAN, ROUNDS
-from upstander_common.artifacts.versions import versions
+from upstander_common.formats.folders import PLAN, ROUNDS
+from upstander_common.formats.versions import versions
 from upstander_common.plan import ResolvedPlan
 from upstander_server.lifecycle.checkpoint import Checkpoint
 from upstander_server.rounds.record import read_rounds

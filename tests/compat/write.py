@@ -21,6 +21,7 @@ os.environ |= {
 }
 
 # ruff: noqa: E402
+from upstander_client.app import SiteApp
 from upstander_client.connection import take_part
 from upstander_client.data.normalise import identity, normalise
 from upstander_client.responder import Responder
@@ -49,7 +50,6 @@ from tests.harness import UPSTANDER, Gate, in_background, until
 from tests.tiny import FILLER, KIND, messages, save_encoder, write_rows
 from upstander import Detector, UpstanderError
 from upstander.provision import certificates, enrolment, folders
-from upstander_client.app import SiteApp
 from upstander_client.privacy.policy import Policy
 from upstander_client.site import Site
 from upstander_common.plan import ResolvedPlan

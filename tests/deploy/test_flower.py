@@ -16,8 +16,8 @@ from flwr.supercore.task_identity import TaskIdentity
 from tests.deploy import DEPLOY
 from tests.harness import until
 from tests.tiny import messages, write_rows
-from upstander_client import supernode
-from upstander_common.artifacts.model_folder import load_model
+from upstander.sites import supernode
+from upstander_common.formats.model_folder import load_model
 from upstander_server import app as server_app
 
 LINK = "127.0.0.1:9093"

@@ -27,13 +27,6 @@ def test_an_image_copies_what_reaches_the_engine_and_runs_pinned_packages_as_a_u
     assert all("constraints.txt" in line or " --no-deps ." in line for line in installs)
 
 
-@pytest.mark.parametrize("role", ["client", "server"])
-def test_the_path_under_deploy_holds_the_same_dockerfile(role):
-    """It is a copy, since Docker's builder does not follow a link out of its folder."""
-    name = f"Dockerfile.{role}"
-    assert (DEPLOY / name).read_text() == (ROOT / name).read_text()
-
-
 def test_the_servers_commands_run_with_only_the_packages_on_its_list(federation, tmp_path):
     text = (DEPLOY / "server-requirements.txt").read_text()
     listed = {canonicalize_name(line) for line in text.splitlines() if line[:1] not in ("#", "")}

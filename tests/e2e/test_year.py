@@ -12,9 +12,9 @@ from tests.compat.driving import lines, report, run
 from tests.harness import free_port, in_background
 from tests.moderating import Team
 from tests.tiny import messages, write_rows
-from upstander_client.model.personal_folder import Personal
 from upstander_client.privacy.ledger import Ledger
 from upstander_common.plan import ResolvedPlan
+from upstander_detector.model.personal_folder import Personal
 
 PLAN = ("model.labels=none,rude", "model.tuning=none", "training.public_examples=false")
 PLAN += ("federation.rounds=6", "federation.participation=1", "federation.rejoin_timeout=0")

@@ -25,11 +25,3 @@ def test_an_image_runs_as_a_user_with_only_pinned_packages(role):
     versions = {line.partition("+")[0] for line in installed.split()}
     # PyTorch pins its own CUDA libraries.
     assert {v for v in versions if not v.startswith(("nvidia-", "cuda-", "triton"))} <= set(pins)
-
-
-@pytest.mark.parametrize("role", ["server", "client"])
-def test_the_path_under_deploy_builds_the_same_image(role):
-    docker("buildx", "build", "--file", f"deploy/Dockerfile.{role}", "--tag=again", ".", cwd=ROOT)
-    layers = docker("inspect", "--format={{.RootFS.Layers}}", "again", f"upstander-{role}")
-    docker("rmi", "again")
-    assert len(set(layers.splitlines())) == 1

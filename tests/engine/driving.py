@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import httpx
 
 from tests.harness import until
-from upstander.draft import Draft
-from upstander_client.backends.hub import locate
-from upstander_client.model.starters import pretrained
+from upstander.provision.draft import Draft
+from upstander_detector.model.hub import locate
+from upstander_detector.model.starters import pretrained
 
 PATIENCE = 900
 

@@ -26,8 +26,8 @@ def main() -> None:
         # A library that is interrupted while it loads often raises an error of its own.
         if interrupted:
             sys.exit(128 + signal.SIGINT)
-        from upstander_client.backends.device import is_out_of_memory
         from upstander_common.missing import not_installed
+        from upstander_detector.torch.device import is_out_of_memory
 
         if isinstance(error, ModuleNotFoundError):
             problem = str(not_installed("this command", error))

@@ -47,7 +47,7 @@ def folders(out: Path, runs: Path, project: Path, uid: int, gid: int) -> None:
 @app.command()
 def prepare(out: Path, data: Path, host: str, port: int) -> None:
     from upstander.simulation import folder
-    from upstander_common.artifacts.folders import AUTHORITY, SERVER, ServerSettings
+    from upstander_common.formats.folders import AUTHORITY, SERVER, ServerSettings
     from upstander_server.monitoring.history import SUMMARY
 
     with folder.holding(out):
@@ -71,7 +71,7 @@ def _begin_or_compare(out: Path, data: Path, address: tuple[str, int]) -> None:
     train, val, test, file = (_given(data, name) for name in ("DATA", "VAL", "TEST", "PLAN"))
     overrides = shlex.split(os.environ.get("UPSTANDER_SET", ""))
 
-    from upstander.draft import Draft
+    from upstander.provision.draft import Draft
     from upstander.simulation import folder, run
     from upstander.simulation.corpus import Corpus
     from upstander.simulation.demo import SETTINGS, write_corpus
@@ -98,8 +98,8 @@ def _begin_or_compare(out: Path, data: Path, address: tuple[str, int]) -> None:
 @app.command()
 def site(folder: Path, explain: int = 3) -> None:
     """`upstander client`, except that a site which has the model does not wait for another."""
-    from upstander_common.artifacts.folders import SITE
-    from upstander_common.artifacts.versions import versions
+    from upstander_common.formats.folders import SITE
+    from upstander_common.formats.versions import versions
 
     explained = 0 if (folder / "explanations.json").exists() else explain
     if not (folder / SITE).exists():  # A run without public data has no public site.
@@ -107,9 +107,9 @@ def site(folder: Path, explain: int = 3) -> None:
     if not versions(folder):
         parties.client(folder, folder / "data.csv", explain=explained)
     elif explained:
+        from upstander.sites.personal import refresh
+        from upstander.sites.samples import explain_samples
         from upstander_client.site.folder import Site
-        from upstander_client.site.personal import refresh
-        from upstander_client.site.samples import explain_samples
 
         with logging_to_stderr(False), Site(folder, folder / "data.csv") as opened:
             refresh(opened)
@@ -119,7 +119,7 @@ def site(folder: Path, explain: int = 3) -> None:
 @app.command()
 def conclude(out: Path, data: Path) -> None:
     from upstander.cli.federate import show_summary
-    from upstander_common.artifacts.folders import AUTHORITY, MODEL, REPORT
+    from upstander_common.formats.folders import AUTHORITY, MODEL, REPORT
     from upstander_server.monitoring.history import SUMMARY, History
     from upstander_server.monitoring.page import write_report
 
@@ -128,8 +128,8 @@ def conclude(out: Path, data: Path) -> None:
     else:
         from upstander.simulation import run
         from upstander.simulation.baselines import baselines
-        from upstander_client.data.header import Columns
         from upstander_client.training.cache import FeatureCache
+        from upstander_detector.files.header import Columns
 
         started, compared = (out / "server" / AUTHORITY).stat().st_mtime, None
         if not os.environ.get("UPSTANDER_DATA"):  # On the demo's few messages, this takes seconds.
@@ -143,8 +143,8 @@ def conclude(out: Path, data: Path) -> None:
 @app.command()
 def review(folder: Path) -> None:
     """A published port is not loopback inside its container, so the service needs a token."""
-    from upstander_common.artifacts.files import write_atomically
-    from upstander_common.artifacts.folders import MODEL
+    from upstander_common.formats.files import write_atomically
+    from upstander_common.formats.folders import MODEL
 
     shown, page = "in UPSTANDER_TOKEN", _page("REVIEW", 8000)
     if not os.environ.get("UPSTANDER_TOKEN"):

@@ -11,8 +11,8 @@ from upstander.cli.output import print_json, print_table, printable, stderr, std
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from upstander_client.data.clean import Cleaned
     from upstander_common.plan.learning import Model
+    from upstander_detector.files.clean import Cleaned
 
 app = typer.Typer(help="Check, split or download labelled messages.", no_args_is_help=True)
 
@@ -38,11 +38,11 @@ def check(
     encoding: options.Encoding = None,
 ) -> None:
     """Show how a file is understood: its format, columns and labels, and what is dropped."""
-    from upstander.draft import Draft
-    from upstander_client.data.clean import clean
-    from upstander_client.data.settled import site_table
-    from upstander_client.data.table import Table
-    from upstander_common.artifacts.folders import PLAN, SiteSettings
+    from upstander.provision.draft import Draft
+    from upstander_client.site.file_format import site_table
+    from upstander_common.formats.folders import PLAN, SiteSettings
+    from upstander_detector.files.clean import clean
+    from upstander_detector.files.table import Table
 
     columns = options.columns(text_column, label_column, author_column, encoding, label_map)
     pseudonym = str if author_column else None
@@ -119,7 +119,7 @@ def _show_labels(cleaned: "Cleaned", meanings: dict[str, str]) -> None:
 
 
 def _show_renames(renames: dict[str, str]) -> None:
-    from upstander_client.data.labels import ANY_OF
+    from upstander_detector.files.labels import ANY_OF
 
     if renames:
         stdout.print()
@@ -137,8 +137,8 @@ def settle(
     encoding: options.Encoding = None,
 ) -> None:
     """Tell a site that its export's format has changed, and that this file shows the new one."""
-    from upstander_client.data.settled import settle_again
-    from upstander_common.artifacts.folders import SiteSettings
+    from upstander_client.site.file_format import settle_again
+    from upstander_common.formats.folders import SiteSettings
 
     SiteSettings.of(site)
     columns = options.columns(text_column, label_column, author_column, encoding, None)
@@ -167,9 +167,9 @@ def split(
 ) -> None:
     """Deal a file's usable rows into one CSV file for each site."""
     from upstander.simulation.corpus import read_training_files
-    from upstander_client.data.split import shards, write_csv
-    from upstander_common.artifacts.files import check_unused
-    from upstander_common.artifacts.folders import site_names
+    from upstander_common.formats.files import check_unused
+    from upstander_common.formats.folders import site_names
+    from upstander_detector.files.split import shards, write_csv
 
     if iid and alpha is not None:
         raise UpstanderError("give --iid or --alpha, not both.")

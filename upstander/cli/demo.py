@@ -34,13 +34,13 @@ def demo(
 ) -> None:
     """Train on a small bundled corpus, then show verdicts and an explanation."""
     from upstander import Detector
-    from upstander.draft import Draft
+    from upstander.provision.draft import Draft
     from upstander.simulation.corpus import Corpus
     from upstander.simulation.demo import SETTINGS, write_corpus
     from upstander.simulation.run import simulate
-    from upstander_client.data.bundled import bundled_examples
-    from upstander_client.inference.page import Finding
-    from upstander_common.artifacts.files import check_unused, is_unused
+    from upstander_common.formats.files import check_unused, is_unused
+    from upstander_detector.explain.page import Finding
+    from upstander_detector.sentences.bundled import bundled_examples
 
     folders = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
     out = out or next(filter(is_unused, folders))

@@ -18,13 +18,13 @@ from upstander.cli.explanations import show_drivers, show_finding
 from upstander.cli.export import export
 from upstander.cli.measure import calibrate, evaluate
 from upstander.cli.output import print_json, printable, stderr, stdout
-from upstander_common.artifacts.files import EXPLANATION
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import EXPLANATION
 
 if TYPE_CHECKING:
-    from upstander_client.data.table import Table
-    from upstander_client.inference.detector import Verdict
-    from upstander_client.inference.page import Finding
+    from upstander_detector.detector import Verdict
+    from upstander_detector.explain.page import Finding
+    from upstander_detector.files.table import Table
 
 _ENGLISH = ("en",)
 _ACTIONS = {
@@ -56,22 +56,22 @@ def predict(
     encoding: options.Encoding = None,
 ) -> None:
     """Give a verdict on each message, one line each, in order."""
-    from upstander_client.data.header import Columns
-    from upstander_client.data.table import Row, Table
+    from upstander_detector.files.header import Columns
+    from upstander_detector.files.table import Row, Table
 
     if bool(texts) == bool(data):
         raise UpstanderError("give either messages or --data FILE.")
     given = [Row(number, text) for number, text in enumerate(texts or [], 1)]
     rows = Table(data, Columns(text_column, encoding=encoding), labelled=False) if data else given
 
-    from upstander_client.text.language import in_language
+    from upstander_detector.text.language import in_language
 
     # If the message needs the language identifier, that loads beside the model and not after it.
     if given:
         threading.Thread(target=in_language, args=(given[0].text,)).start()
 
     from upstander import Detector
-    from upstander.scoring import verdicts
+    from upstander.verdicts.scoring import verdicts
 
     detector, foreign = Detector.load(model), False
     for row, verdict in verdicts(detector, rows):
@@ -104,8 +104,8 @@ def explain(
     encoding: options.Encoding = None,
 ) -> None:
     """Show which words drove a verdict, or drive each label over a file."""
-    from upstander_client.data.header import Columns
-    from upstander_client.data.table import Table
+    from upstander_detector.files.header import Columns
+    from upstander_detector.files.table import Table
 
     if (text is None) == (data is None):
         raise UpstanderError("give either a message or --data FILE.")
@@ -116,8 +116,8 @@ def explain(
     texts = _messages(Table(data, columns, labelled=False), sample) if data else []
 
     from upstander import Detector
-    from upstander_client.inference.drivers import drivers
-    from upstander_client.inference.page import Finding, drivers_page, verdict_page
+    from upstander_detector.explain.drivers import drivers
+    from upstander_detector.explain.page import Finding, drivers_page, verdict_page
 
     detector = Detector.load(model)
     if text is None:
@@ -142,7 +142,7 @@ def explain(
 
 def _messages(table: "Table", sample: int | None) -> list[str]:
     """The distinct messages that can be explained. A sample is the same each time."""
-    from upstander_client.data.clean import clean
+    from upstander_detector.files.clean import clean
 
     texts = [e.row.message for e in clean(row.relabelled("any") for row in table).examples]
     if not texts:
@@ -162,7 +162,7 @@ def show_verdict(text: str, verdict: "Verdict", languages: Sequence[str] = _ENGL
 
 def _likely_attributes(verdict: "Verdict") -> str:
     """Toxicity is left out, as it mostly repeats the harm."""
-    from upstander_client.inference.detector import SELF_HARM_REVIEW
+    from upstander_detector.detector import SELF_HARM_REVIEW
 
     ranked = sorted(verdict.attributes.items(), key=lambda item: -item[1])
     least = {"toxicity": 2.0, "self_harm": SELF_HARM_REVIEW}

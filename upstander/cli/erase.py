@@ -11,7 +11,7 @@ from upstander.cli.output import print_json, printable, stdout
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from upstander_client.data.header import Columns
+    from upstander_detector.files.header import Columns
 
 
 def erase(
@@ -39,7 +39,7 @@ def erase(
     encoding: options.Encoding = None,
 ) -> None:
     """Erase a person from the queue, the corrections, the cache and the personal model."""
-    from upstander_common.artifacts.folders import SiteSettings
+    from upstander_common.formats.folders import SiteSettings
 
     SiteSettings.of(folder)
     if (author is None) == (messages is None):
@@ -48,8 +48,8 @@ def erase(
         if not place.is_dir():
             raise UpstanderError(f"{place}: no such folder.")
 
-    from upstander.receipt import receipt
-    from upstander_client.site import erasing
+    from upstander.upkeep import erasing
+    from upstander.upkeep.receipt import receipt
     from upstander_client.site.rows import source_of
 
     columns = options.columns(text_column, label_column, author_column, encoding, label_map)
@@ -62,8 +62,8 @@ def erase(
 
 
 def _texts(path: Path, columns: "Columns") -> set[str]:
-    from upstander_client.data.clean import MAX_CHARACTERS
-    from upstander_client.data.table import Table
+    from upstander_detector.files.clean import MAX_CHARACTERS
+    from upstander_detector.files.table import Table
 
     rows = Table(path, columns, labelled=False)
     return {row.text[:MAX_CHARACTERS] for row in rows if row.text.strip()}

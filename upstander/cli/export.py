@@ -25,8 +25,8 @@ def export(
     ] = False,
 ) -> None:
     """Write the model as one ONNX file, which runs without torch or the network."""
-    from upstander_client.export import write
-    from upstander_client.model.starters import folder_of
+    from upstander_detector.export import write
+    from upstander_detector.model.starters import folder_of
 
     with stderr.status("Exporting"):
         check = write.export(folder_of(model), out, int8, with_calibration, private)

@@ -79,10 +79,10 @@ def simulate(
     encoding: options.Encoding = None,
 ) -> None:
     """Run a whole federation on this machine, with real processes and connections."""
-    from upstander.draft import Draft
+    from upstander.provision.draft import Draft
     from upstander.simulation.corpus import Corpus
     from upstander.simulation.folder import is_ours
-    from upstander_common.artifacts.files import check_unused
+    from upstander_common.formats.files import check_unused
 
     if runtime == "docker" and device in ("cuda", "mps"):
         raise UpstanderError("--runtime docker gives its containers no GPU. Leave one of them out.")
@@ -141,7 +141,7 @@ def simulate(
 
 
 def show_summary(summary: dict[str, Any], out: Path) -> None:
-    from upstander_common.artifacts.model_folder import round_up
+    from upstander_common.formats.model_folder import round_up
     from upstander_server.monitoring.baselines import comparisons
     from upstander_server.monitoring.history import History
     from upstander_server.monitoring.state import state_of
@@ -190,8 +190,8 @@ def init(
     overrides: options.Overrides = None,
 ) -> None:
     """Write the folders of a federation: the plan, certificates, policies and ledgers."""
-    from upstander.draft import Draft
-    from upstander_common.artifacts.files import check_unused
+    from upstander.provision.draft import Draft
+    from upstander_common.formats.files import check_unused
 
     check_unused(out)
     draft = Draft.load(preset, plan, overrides or ()).with_sites(sites, "--sites")
@@ -200,7 +200,7 @@ def init(
 
     from upstander.provision.folders import provision
     from upstander.provision.resolve import resolve
-    from upstander_common.artifacts.model_folder import guarantee
+    from upstander_common.formats.model_folder import guarantee
 
     resolved = resolve(checked)
     provision(out, resolved, host, port, public_site, enrolling)

@@ -27,7 +27,7 @@ def fetch(
 
 
 def _sosnet(out: Path, url: str | None) -> None:
-    from upstander.fetch import SOSNET_CREDIT, SOSNET_SOURCE, fetch_sosnet
+    from upstander.starter.fetch import SOSNET_CREDIT, SOSNET_SOURCE, fetch_sosnet
 
     counts = fetch_sosnet(replace(SOSNET_SOURCE, url=url or SOSNET_SOURCE.url), out)
     for file, rows in counts.items():
@@ -40,7 +40,7 @@ def _sosnet(out: Path, url: str | None) -> None:
 
 
 def _starter(out: Path, mirror: str | None) -> None:
-    from upstander.fetch import fetch_corpus
+    from upstander.starter.fetch import fetch_corpus
     from upstander.starter.sources import SOURCES
 
     for name, source in SOURCES.items():

@@ -9,8 +9,8 @@ import typer
 
 from upstander.cli import options
 from upstander.cli.output import print_json, print_table, printable, scoring_a_file, stdout
-from upstander_common.artifacts.files import PLOT
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import PLOT
 
 Labelled = Annotated[Path, typer.Option(metavar="FILE", help="Labelled messages, or - for a pipe.")]
 
@@ -39,9 +39,10 @@ def evaluate(
     device: options.Device = None,
 ) -> None:
     """Measure a model's accuracy, calibration and bias on labelled messages."""
-    from upstander import Detector, scoring
-    from upstander_client.data.table import Table
-    from upstander_client.evaluation.reliability import plot_reliability
+    from upstander import Detector
+    from upstander.verdicts import scoring
+    from upstander_detector.evaluation.reliability import plot_reliability
+    from upstander_detector.files.table import Table
 
     PLOT.check(plot)
     columns = options.columns(text_column, label_column, None, encoding, label_map)
@@ -70,10 +71,10 @@ def calibrate(
     device: options.Device = None,
 ) -> None:
     """Fit this site's own confidence and thresholds, on messages that were not trained on."""
-    from upstander.calibrating import calibrate_site
-    from upstander_client.data.table import Table
-    from upstander_client.evaluation.fit import Targets
-    from upstander_client.model.starters import folder_of
+    from upstander.verdicts.calibrate import calibrate_site
+    from upstander_detector.evaluation.fit import Targets
+    from upstander_detector.files.table import Table
+    from upstander_detector.model.starters import folder_of
 
     targets = Targets(_share("--false-alarms", false_alarms), _share("--missed", missed))
     table = Table(data, options.columns(text_column, label_column, None, encoding, label_map))

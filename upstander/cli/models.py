@@ -10,7 +10,7 @@ from upstander.cli.output import logging_to_stderr, print_json, print_table, pri
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from upstander_common.artifacts.versions import Version
+    from upstander_common.formats.versions import Version
 
 
 def _flag(name: str, text: str) -> object:
@@ -40,9 +40,9 @@ def models(
     as_json: options.Json = False,
 ) -> None:
     """List the models that a folder has received, choose the one in use, or delete some."""
-    from upstander import keeping
-    from upstander_common.artifacts import choice, versions
-    from upstander_common.artifacts.folders import SERVER
+    from upstander.upkeep import models as keeping
+    from upstander_common.formats import choice, versions
+    from upstander_common.formats.folders import SERVER
 
     if not folder.is_dir():
         raise UpstanderError(f"{folder}: no such folder.")
@@ -76,7 +76,7 @@ def models(
 
 
 def _show(folder: Path, at_server: bool, as_json: bool) -> None:
-    from upstander_common.artifacts import choice, versions
+    from upstander_common.formats import choice, versions
 
     used, known = versions.in_use(folder), versions.versions(folder)
     chosen = choice.Choice() if at_server else choice.choice(folder)

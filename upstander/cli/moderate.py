@@ -10,11 +10,11 @@ import typer
 
 from upstander.cli import options, team
 from upstander.cli.output import logging_to_stderr, print_json, stdout
-from upstander_client.moderation import limits
 from upstander_common.errors import UpstanderError
+from upstander_moderation import limits
 
 if TYPE_CHECKING:
-    from upstander_client.moderation.feedback import Feedback
+    from upstander_moderation.feedback import Feedback
 
 feedback = typer.Typer(help="Export or delete moderators' corrections.", no_args_is_help=True)
 
@@ -79,10 +79,10 @@ def serve(
     json_logs: options.JsonLogs = False,
 ) -> None:
     """Serve verdicts over HTTP, and a queue for moderators."""
-    from upstander_client.model.starters import folder_of
-    from upstander_client.moderation import service
-    from upstander_client.moderation.feedback import folder_for
-    from upstander_client.moderation.store.options import choose
+    from upstander_detector.model.starters import folder_of
+    from upstander_moderation.feedback import folder_for
+    from upstander_moderation.http import service
+    from upstander_moderation.store.options import choose
 
     token = os.environ.get("UPSTANDER_TOKEN") or None
     given = {"keep_days": keep_days, "sample": sample}
@@ -107,7 +107,7 @@ def export(
     ] = False,
 ) -> None:
     """Print the corrections as CSV for a spreadsheet, newest first."""
-    from upstander_client.moderation.spreadsheet import csv_lines
+    from upstander_moderation.http.spreadsheet import csv_lines
 
     store = _existing(folder).store
     if as_json:
@@ -148,9 +148,9 @@ def delete(
 
 
 def _existing(folder: Path) -> "Feedback":
-    from upstander_client.moderation.feedback import Feedback
-    from upstander_client.moderation.store.database import FEEDBACK
-    from upstander_common.artifacts.folders import SITE
+    from upstander_common.formats.folders import SITE
+    from upstander_moderation.feedback import Feedback
+    from upstander_moderation.store.database import FEEDBACK
 
     kept = Feedback(folder)
     if not (kept.database.exists or (folder / SITE).is_file()):

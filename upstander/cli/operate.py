@@ -27,7 +27,7 @@ def doctor(
     encoding: options.Encoding = None,
 ) -> None:
     """Check that a site is ready to join. It spends nothing, and sends nothing of the data."""
-    from upstander_common.artifacts.folders import SiteSettings
+    from upstander_common.formats.folders import SiteSettings
 
     SiteSettings.of(folder)
 
@@ -50,7 +50,7 @@ def doctor(
 
 def health(folder: Party) -> None:
     """Exit with 0 if the server is serving: on this machine, or as a site reaches it."""
-    from upstander_common.artifacts.folders import SERVER, ServerSettings
+    from upstander_common.formats.folders import SERVER, ServerSettings
 
     if (folder / SERVER).is_file():
         from http.client import HTTPConnection, HTTPException
@@ -79,12 +79,12 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's report, or a site's privacy report, as one HTML file."""
-    from upstander_common.artifacts.folders import REPORT, SITE
+    from upstander_common.formats.folders import REPORT, SITE
 
     path = out or folder / REPORT
     path = path / REPORT if path.is_dir() else path
     if (folder / SITE).is_file():
-        from upstander.site_report import write_site_report
+        from upstander.reports.site import write_site_report
 
         write_site_report(folder, path)
     else:
@@ -103,9 +103,9 @@ def download(
     overrides: options.Overrides = None,
 ) -> None:
     """Fetch a plan's members into the Hugging Face cache, to carry to a site without the hub."""
-    from upstander.draft import Draft
-    from upstander_client.backends.hub import locate
-    from upstander_client.model.starters import pretrained
+    from upstander.provision.draft import Draft
+    from upstander_detector.model.hub import locate
+    from upstander_detector.model.starters import pretrained
 
     model = Draft.load(preset, plan, overrides or ()).plan().model
     for member in model.members:

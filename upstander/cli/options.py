@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from upstander_client.backends import device
 from upstander_common.errors import UpstanderError
+from upstander_detector.torch import device
 
 if TYPE_CHECKING:
-    from upstander.draft import Draft
-    from upstander_client.data.header import Columns
+    from upstander.provision.draft import Draft
     from upstander_common.plan import Plan
+    from upstander_detector.files.header import Columns
 
 
 def _in_panel(panel: str, name: str, metavar: str, text: str) -> object:
@@ -88,8 +88,8 @@ def columns(
     encoding: str | None,
     renames: Path | None,
 ) -> "Columns":
-    from upstander_client.data.header import Columns
-    from upstander_client.data.label_map import with_label_map
+    from upstander_detector.files.header import Columns
+    from upstander_detector.files.label_map import with_label_map
 
     return with_label_map(Columns(text, label, author, encoding), renames)
 

@@ -68,8 +68,8 @@ def server(
 def _changed_plan(
     folder: Path, preset: str | None, file: Path | None, overrides: list[str]
 ) -> "ResolvedPlan":
-    from upstander.draft import Draft
-    from upstander_common.artifacts.folders import PLAN, ServerSettings
+    from upstander.provision.draft import Draft
+    from upstander_common.formats.folders import PLAN, ServerSettings
     from upstander_common.plan import ResolvedPlan
 
     ServerSettings.of(folder)
@@ -117,10 +117,10 @@ def client(
 
     def one_run(lock: "BaseFileLock | None" = None) -> None:
         with opened(lock) as site:
-            from upstander_client.app import SiteApp
-            from upstander_client.site.personal import refresh
-            from upstander_client.site.responder import Responder
-            from upstander_client.site.samples import explain_samples
+            from upstander.sites.personal import refresh
+            from upstander.sites.samples import explain_samples
+            from upstander_client.protocol.app import SiteApp
+            from upstander_client.protocol.responder import Responder
             from upstander_client.transport.connection import take_part
 
             responder = Responder(site)

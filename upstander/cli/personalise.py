@@ -29,9 +29,9 @@ def personalise(
     encoding: options.Encoding = None,
 ) -> None:
     """Fit a model to this site's own messages, without noise. The result is private."""
-    from upstander.personalising import personalised
-    from upstander_client.model.personal_folder import PRIVATE
-    from upstander_common.artifacts.files import check_unused
+    from upstander.verdicts.personalise import personalised
+    from upstander_common.formats.files import check_unused
+    from upstander_detector.model.personal_folder import PRIVATE
 
     check_unused(out)
     columns = options.columns(text_column, label_column, None, encoding, label_map)

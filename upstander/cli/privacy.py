@@ -38,8 +38,8 @@ def privacy(
     overrides: options.Overrides = None,
 ) -> None:
     """Show what a site has spent and sent, what a plan would cost, or the two together."""
-    from upstander.draft import Draft
-    from upstander_common.artifacts.folders import SiteSettings
+    from upstander.provision.draft import Draft
+    from upstander_common.formats.folders import SiteSettings
 
     if folder:
         SiteSettings.of(folder)
@@ -50,7 +50,7 @@ def privacy(
 
         result = statement(folder)
         if preset or plan or overrides:
-            from upstander.forecasting import site_forecast
+            from upstander.reports.forecast import site_forecast
 
             result["forecast"] = site_forecast(folder, preset, plan, overrides or ())
         if as_json:
@@ -62,7 +62,7 @@ def privacy(
     sized = draft.with_sites(len(sizes), "--rows") if sizes[1:] else draft
     drafted = sized.plan()
 
-    from upstander.outlook import outlook
+    from upstander.reports.signal import outlook
     from upstander_client.privacy.statement import forecast
 
     result = forecast(drafted) | {"outlook": outlook(sized, sizes)}
@@ -78,7 +78,7 @@ def _sizes(rows: str | None) -> list[int]:
 
 
 def _epsilon(value: float | None) -> str:
-    from upstander_common.artifacts.model_folder import round_up
+    from upstander_common.formats.model_folder import round_up
 
     return "unbounded" if value is None else f"{round_up(value):g}"
 

@@ -10,7 +10,7 @@ from upstander.cli import options
 from upstander.cli.output import printable, stdout
 
 if TYPE_CHECKING:
-    from upstander_client.data.header import Columns
+    from upstander_detector.files.header import Columns
 
 _EVERY_MESSAGE = "Every message that the site has ever trained on."
 
@@ -22,7 +22,7 @@ def backup(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file that ends in .zip.")],
 ) -> None:
     """Copy a folder into one file. It is safe while the client, the server or serve runs."""
-    from upstander.backups import back_up
+    from upstander.upkeep.backups import back_up
 
     about = back_up(folder, out)
     held = "the site's key, queue and corrections" if about.kind == "site" else "private keys"
@@ -44,7 +44,7 @@ def restore(
     encoding: options.Encoding = None,
 ) -> None:
     """Put a backup back. No file is overwritten, and a site's ε errs towards more spent."""
-    from upstander import backups
+    from upstander.upkeep import backups
 
     with backups.unpacked(file, folder) as (about, copy):
         said = printable(f"{folder} from the backup of {about.time}")
@@ -53,7 +53,7 @@ def restore(
             stdout.print(f"Restored {said}. Repeat every enrolment and revocation since then.")
             return
 
-        from upstander_client.site.restoring import put_back
+        from upstander.upkeep.restoring import put_back
         from upstander_client.site.rows import source_of
 
         restored = put_back(copy, folder)

@@ -43,7 +43,7 @@ def build_starter(
         raise UpstanderError("--work must be outside --out.")
 
     from upstander.starter.build import build
-    from upstander_client.backends.device import best_device
+    from upstander_detector.torch.device import best_device
 
     build(recipe, data, out, work, best_device(), stderr.print)
     stdout.print(printable(f"Wrote {out}. Use it as any --model. You may delete {work}."))

@@ -10,8 +10,8 @@ from upstander.cli.output import logging_to_stderr, print_json, print_table, std
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from upstander_client.moderation.feedback import Feedback
-    from upstander_client.moderation.store.accounts import Accounts
+    from upstander_moderation.feedback import Feedback
+    from upstander_moderation.store.accounts import Accounts
 
 accounts = typer.Typer(help="Add and remove moderators and platforms' keys.", no_args_is_help=True)
 webhook = typer.Typer(help="Report each decision to a platform.", no_args_is_help=True)
@@ -29,8 +29,8 @@ DatabaseUrl = Annotated[
 
 
 def opened(folder: Path, database: str | None = None) -> "Feedback":
-    from upstander_client.moderation.feedback import Feedback
-    from upstander_client.moderation.store.moving import relocate
+    from upstander_moderation.feedback import Feedback
+    from upstander_moderation.store.moving import relocate
 
     if database:
         relocate(folder, database)
@@ -75,7 +75,7 @@ def list_accounts(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the moderators and the keys."""
-    from upstander_client.moderation.queue.items import stamp
+    from upstander_moderation.queue.items import stamp
 
     rows = [(caller.name, caller.kind, stamp(made)) for caller, made in _accounts(folder).all()]
     if as_json:
@@ -92,7 +92,7 @@ def set_webhook(
     database: DatabaseUrl = None,
 ) -> None:
     """Set the address, and print the secret that signs each report."""
-    from upstander_client.moderation.queue.webhook import set_address
+    from upstander_moderation.queue.webhook import set_address
 
     stdout.print(set_address(_existing(folder, database).database, url, new_secret))
 
@@ -100,7 +100,7 @@ def set_webhook(
 @webhook.command("remove")
 def remove_webhook(folder: Folder) -> None:
     """Stop reporting, and drop the reports that still wait."""
-    from upstander_client.moderation.queue.webhook import remove_address
+    from upstander_moderation.queue.webhook import remove_address
 
     dropped = remove_address(_existing(folder).database)
     stdout.print(f"Removed. Reports that were still waiting: {dropped:,}.")
@@ -117,7 +117,7 @@ def _existing(folder: Path, database: str | None = None) -> "Feedback":
 
 
 def _accounts(folder: Path, database: str | None = None) -> "Accounts":
-    from upstander_client.moderation.store.accounts import Accounts
+    from upstander_moderation.store.accounts import Accounts
 
     return Accounts(_existing(folder, database).database)
 

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.certificates import check_credentials
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import Credentials
 
 _AUTHORITY_LIFE = timedelta(days=3650)
 LIFE = timedelta(days=730)

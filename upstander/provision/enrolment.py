@@ -19,11 +19,11 @@ from upstander.provision.folders import ISSUED, file_copy, furnish
 from upstander.provision.register import issued
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_common.artifacts import folders
-from upstander_common.artifacts.files import write_atomically
-from upstander_common.artifacts.folders import Credentials, ServerSettings, SiteSettings
 from upstander_common.certificates import check_credentials, common_name
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import folders
+from upstander_common.formats.files import write_atomically
+from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings
 from upstander_common.plan import ResolvedPlan
 from upstander_common.settings import Settings
 

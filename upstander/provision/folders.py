@@ -8,11 +8,11 @@ from upstander.provision.certificates import Authority, key_pem, new_key
 from upstander_client.privacy import policy
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_common.artifacts import folders
-from upstander_common.artifacts.files import is_unused, write_atomically
-from upstander_common.artifacts.folders import Credentials, ServerSettings, SiteSettings, site_names
 from upstander_common.certificates import common_name, fingerprint
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import folders
+from upstander_common.formats.files import is_unused, write_atomically
+from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings, site_names
 from upstander_common.plan import ResolvedPlan
 
 PUBLIC_SITE = "public-site"

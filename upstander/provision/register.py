@@ -7,9 +7,9 @@ from typing import Any
 from cryptography import x509
 
 from upstander.provision.folders import ISSUED
-from upstander_common.artifacts.folders import CERTIFICATE, ServerSettings
 from upstander_common.certificates import fingerprint
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import CERTIFICATE, ServerSettings
 
 
 def issued(federation: Path) -> dict[str, list[str]]:

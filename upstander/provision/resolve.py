@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from upstander_client.model import starters
-from upstander_client.model.ensemble import Ensemble
 from upstander_client.privacy.accountant import plan_epsilon, solve_noise, spending
 from upstander_client.recipes import compile_recipe
 from upstander_common.plan import Plan, Resolved, ResolvedPlan
 from upstander_common.plan.layout import check_update_fits
+from upstander_detector.model import starters
+from upstander_detector.torch.ensemble import Ensemble
 
 
 def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:

@@ -11,11 +11,16 @@ from scipy.special import softmax
 
 from upstander.simulation.experiment import Examples, Experiment, centralised
 from upstander.simulation.worker import SHARD
-from upstander_client.data.header import Columns
-from upstander_client.evaluation.bootstrap import Ranking, Weights, intervals, or_none
-from upstander_client.model import starters
-from upstander_client.model.verdict import Scores
-from upstander_client.recipes.personal import (
+from upstander_client.site.folder import Site
+from upstander_client.training.cache import FeatureCache
+from upstander_client.training.shard import Targets
+from upstander_common.formats.folders import MODEL, site_names
+from upstander_common.formats.model_folder import load_model
+from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.layout import Vector
+from upstander_detector.evaluation.bootstrap import Ranking, Weights, intervals, or_none
+from upstander_detector.files.header import Columns
+from upstander_detector.local.personal import (
     Labelling,
     ShardOf,
     Start,
@@ -24,13 +29,8 @@ from upstander_client.recipes.personal import (
     personalise,
     starter_start,
 )
-from upstander_client.site.folder import Site
-from upstander_client.training.cache import FeatureCache
-from upstander_client.training.shard import Targets
-from upstander_common.artifacts.folders import MODEL, site_names
-from upstander_common.artifacts.model_folder import load_model
-from upstander_common.plan import ResolvedPlan
-from upstander_common.plan.layout import Vector
+from upstander_detector.model import starters
+from upstander_detector.model.verdict import Scores
 
 Scorer = Callable[[Examples], Scores]
 

@@ -15,8 +15,8 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 from upstander.simulation.child import Job
 from upstander.simulation.runtime import Runtime
-from upstander_common.artifacts.folders import PLAN
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import PLAN
 from upstander_common.plan import ResolvedPlan
 
 SERVER_IMAGE, CLIENT_IMAGE = "upstander-server", "upstander-client"

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from upstander_client.data.clean import Cleaned, Example, check_labels, clean
-from upstander_client.data.header import Columns
-from upstander_client.data.split import shards
-from upstander_client.data.table import Table
-from upstander_client.privacy.unit import open_position
-from upstander_common.artifacts.folders import site_names
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import site_names
 from upstander_common.plan import Plan
+from upstander_common.unit import open_position
+from upstander_detector.files.clean import Cleaned, Example, check_labels, clean
+from upstander_detector.files.header import Columns
+from upstander_detector.files.split import shards
+from upstander_detector.files.table import Table
 
 
 def read_training_files(paths: Sequence[Path], columns: Columns, by_author: bool) -> list[Cleaned]:

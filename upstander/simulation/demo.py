@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from upstander_client.data.bundled import bundled_examples
-from upstander_client.data.split import write_csv
-from upstander_client.privacy.unit import open_position
+from upstander_common.unit import open_position
+from upstander_detector.files.split import write_csv
+from upstander_detector.sentences.bundled import bundled_examples
 
 # A few hundred messages drown in the noise of ε = 1, which needs tens of thousands.
 SETTINGS = (

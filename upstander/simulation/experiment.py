@@ -17,17 +17,17 @@ from upstander.provision.folders import PUBLIC_SITE
 from upstander.provision.resolve import settled, with_sources
 from upstander.simulation.local_grid import LocalGrid
 from upstander.simulation.worker import experiment_key
-from upstander_client.data.clean import Example
 from upstander_client.privacy.consent import accepting
 from upstander_client.privacy.mechanism import Mechanism
+from upstander_client.protocol.participant import Participant
+from upstander_client.protocol.validator import Validator
 from upstander_client.recipes import Recipe, compile_recipe
-from upstander_client.site.participant import Participant
-from upstander_client.site.validator import Validator
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard, Targeter
-from upstander_common.artifacts.folders import AUTHORITY, Credentials, site_names
+from upstander_common.formats.folders import AUTHORITY, Credentials, site_names
 from upstander_common.plan import MAX_VALUES, Evaluation, Plan, ResolvedPlan
 from upstander_common.plan.layout import Vector
+from upstander_detector.files.clean import Example
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.rounds.fitting import calibrate
 from upstander_server.rounds.record import Line

@@ -15,10 +15,10 @@ from typing import Any, Literal, Self
 from filelock import FileLock, Timeout
 
 from upstander.simulation.corpus import Corpus
-from upstander_common.artifacts.files import is_unused, write_atomically
-from upstander_common.artifacts.folders import PLAN, SERVER, SITE, ServerSettings, SiteSettings
-from upstander_common.artifacts.versions import version_of
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import is_unused, write_atomically
+from upstander_common.formats.folders import PLAN, SERVER, SITE, ServerSettings, SiteSettings
+from upstander_common.formats.versions import version_of
 from upstander_common.plan import Plan, ResolvedPlan
 from upstander_common.settings import Settings
 from upstander_server.lifecycle.checkpoint import Checkpoint

@@ -7,12 +7,12 @@ from functools import partial
 from flwr.app import Context, Message, MetricRecord, RecordDict
 
 from upstander.simulation.worker import dropping_out
-from upstander_client.site.answers import answer
-from upstander_client.site.participant import Participant
-from upstander_client.site.summation import Summation
-from upstander_client.site.validator import Validator
-from upstander_common.artifacts.folders import Credentials
+from upstander_client.protocol.answers import answer
+from upstander_client.protocol.participant import Participant
+from upstander_client.protocol.summation import Summation
+from upstander_client.protocol.validator import Validator
 from upstander_common.errors import Rejected
+from upstander_common.formats.folders import Credentials
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import codec
 from upstander_common.wire.messages import Ask

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from upstander.simulation.runtime import Runtime
-from upstander_common.artifacts.folders import ROUNDS
+from upstander_common.formats.folders import ROUNDS
 from upstander_common.plan import Plan
 from upstander_server.rounds.record import Line, read_rounds
 

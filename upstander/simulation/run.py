@@ -12,7 +12,6 @@ from rich.console import Console
 
 from upstander.provision.folders import PUBLIC_SITE, provision
 from upstander.provision.resolve import resolve
-from upstander.scoring import evaluate
 from upstander.simulation import folder
 from upstander.simulation.baselines import baselines
 from upstander.simulation.containers import Containers
@@ -21,14 +20,12 @@ from upstander.simulation.folder import Origin
 from upstander.simulation.processes import Processes
 from upstander.simulation.progress import watch
 from upstander.simulation.worker import SHARD
-from upstander_client.data.header import Columns
-from upstander_client.data.split import write_csv
-from upstander_client.data.table import Row, Table
-from upstander_client.inference.detector import Detector
+from upstander.verdicts.scoring import evaluate
 from upstander_client.privacy.statement import statement
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.files import write_atomically
-from upstander_common.artifacts.folders import (
+from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import write_atomically
+from upstander_common.formats.folders import (
     FEATURES,
     MODEL,
     PLAN,
@@ -38,9 +35,12 @@ from upstander_common.artifacts.folders import (
     SiteSettings,
     site_names,
 )
-from upstander_common.artifacts.model_folder import guarantee
-from upstander_common.errors import UpstanderError
+from upstander_common.formats.model_folder import guarantee
 from upstander_common.plan import Plan, ResolvedPlan
+from upstander_detector.detector import Detector
+from upstander_detector.files.header import Columns
+from upstander_detector.files.split import write_csv
+from upstander_detector.files.table import Row, Table
 from upstander_server.monitoring.history import SUMMARY, History
 from upstander_server.monitoring.page import write_report
 from upstander_server.rounds.record import read_rounds

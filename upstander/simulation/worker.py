@@ -11,18 +11,18 @@ from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from upstander.simulation.cores import Cores
-from upstander_client.app import SiteApp
-from upstander_client.data.header import Columns
 from upstander_client.privacy.randomness import Randomness
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.transport.connection import take_part
-from upstander_common.artifacts.folders import PLAN
 from upstander_common.errors import Reason
+from upstander_common.formats.folders import PLAN
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import messages
 from upstander_common.wire.codec import error_reply
 from upstander_common.wire.messages import Ask
+from upstander_detector.files.header import Columns
 
 SHARD = "data.csv"
 

@@ -13,14 +13,14 @@ from upstander.starter.geometry import write_geometry
 from upstander.starter.recipes import TEACHER_ROWS, Recipe
 from upstander.starter.sources import SOURCES
 from upstander.starter.train import Student
-from upstander_client.backends.encoder import Encoder
-from upstander_client.backends.hub import locate
-from upstander_client.evaluation.calibration import logarithms
-from upstander_client.inference.trained import Trained
-from upstander_client.model import change
-from upstander_client.model.starters import MANIFEST, WEIGHTS, Manifest, find
-from upstander_common.artifacts.files import check_unused
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import check_unused
+from upstander_detector.evaluation.calibration import logarithms
+from upstander_detector.model import change
+from upstander_detector.model.hub import locate
+from upstander_detector.model.starters import MANIFEST, WEIGHTS, Manifest, find
+from upstander_detector.torch.encoder import Encoder
+from upstander_detector.torch.scorer import Trained
 
 Say = Callable[[str], None]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from upstander.starter.corpora import Row
-from upstander_client.model.starters import OUTPUTS
+from upstander_detector.model.starters import OUTPUTS
 
 # These asked every row, and hold abuse as it came. In the others it was sought out or written.
 _NATURAL = ("cad", "jigsaw_sample", "convabuse", "wikipedia_context")

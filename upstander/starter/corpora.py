@@ -4,8 +4,8 @@ import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-from upstander_client.text.normalise import normalise
 from upstander_common.errors import UpstanderError
+from upstander_detector.text.normalise import normalise
 
 QUESTIONS = ("harmful", "insult", "threat", "identity_attack", "profanity", "sexual", "self_harm")
 

@@ -7,10 +7,10 @@ from safetensors.torch import save
 
 from upstander.starter import corpora
 from upstander.starter.sources import SOURCES
-from upstander_client.model.whitening import GEOMETRY, geometry
-from upstander_client.recipes.personal import starter_recipe
 from upstander_client.recipes.plain import sentences
-from upstander_common.artifacts.files import write_atomically
+from upstander_common.formats.files import write_atomically
+from upstander_detector.local.personal import starter_recipe
+from upstander_detector.torch.whitening import GEOMETRY, geometry
 
 _ROWS_OF_EACH = 250
 _MOST_WORDS = 60

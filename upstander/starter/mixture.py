@@ -9,8 +9,8 @@ from dataclasses import replace
 from upstander.starter import augment, written
 from upstander.starter.recipes import Recipe
 from upstander.starter.targets import Example
-from upstander_client.evaluation.identities import named_groups
-from upstander_client.text.normalise import normalise
+from upstander_detector.evaluation.identities import named_groups
+from upstander_detector.text.normalise import normalise
 
 PARTS = 100
 

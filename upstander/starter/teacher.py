@@ -12,8 +12,8 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from upstander_client.backends.hub import locate
 from upstander_common.errors import UpstanderError
+from upstander_detector.model.hub import locate
 
 NAME = "unitary/toxic-bert"
 REVISION = "4d6c22e74ba2fdd26bc4f7238f50766b045a0d94"

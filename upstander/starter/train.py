@@ -10,8 +10,8 @@ from torch import nn
 
 from upstander.starter.recipes import Recipe
 from upstander.starter.targets import Example
-from upstander_client.backends.encoder import Encoder
-from upstander_client.model.starters import OUTPUTS
+from upstander_detector.model.starters import OUTPUTS
+from upstander_detector.torch.encoder import Encoder
 
 _MAX_TOKENS = 112
 _BATCH_TOKENS = 640

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from upstander.starter.recipes import Recipe
-from upstander_client.data import frames
-from upstander_client.model.starters import OUTPUTS
+from upstander_detector.model.starters import OUTPUTS
+from upstander_detector.sentences import frames
 
 FOLDER = Path(__file__).with_name("sentences")
 TRANSLATIONS = FOLDER / "translations"

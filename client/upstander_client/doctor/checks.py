@@ -11,10 +11,7 @@ from typing import Literal
 import psutil
 from cryptography import x509
 
-from upstander_client.data.clean import Cleaned, check_labels, clean
-from upstander_client.data.header import Columns
 from upstander_client.doctor.trial import Needs, trial
-from upstander_client.model.ensemble import best_device
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.consent import objection
 from upstander_client.privacy.ledger import Ledger
@@ -24,11 +21,14 @@ from upstander_client.site.capacity import shortfall
 from upstander_client.site.rows import site_rows
 from upstander_client.transport import dial
 from upstander_client.transport.proxy import proxy_for
-from upstander_common.artifacts.folders import LEDGER, PLAN, POLICY, Credentials, SiteSettings
-from upstander_common.artifacts.model_folder import guarantee
 from upstander_common.certificates import check_credentials
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import LEDGER, PLAN, POLICY, Credentials, SiteSettings
+from upstander_common.formats.model_folder import guarantee
 from upstander_common.plan import ResolvedPlan
+from upstander_detector.files.clean import Cleaned, check_labels, clean
+from upstander_detector.files.header import Columns
+from upstander_detector.torch.ensemble import best_device
 
 # Certificates start a day before they are issued, so an hour is safe. It still muddles the ledger.
 _MAX_SKEW, _NOTED_SKEW = 3600, 60

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from upstander_client.data.clean import Example
 from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_detector.files.clean import Example
 
 _SAMPLE = 96
 # SQLite's pages are not full.

@@ -8,9 +8,9 @@ from typing import Literal, Protocol
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_client.privacy.unit import check_definition
 from upstander_common.plan import Release, ResolvedPlan
 from upstander_common.plan.events import Event
+from upstander_common.unit import check_definition
 
 Units = Callable[[], Iterable[str]]
 Role = Literal["trained", "held out"]

@@ -5,10 +5,11 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
 
-from upstander_client.privacy import accountant, unit
+from upstander_client.privacy import accountant
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.witness import Run
+from upstander_common import unit
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.events import Event, held_out_events, training_events
 

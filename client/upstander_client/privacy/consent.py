@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from upstander_client.privacy.accountant import plan_epsilon
 from upstander_client.privacy.policy import DEFAULT_LIFETIME, Policy
-from upstander_common.artifacts.model_folder import round_up
+from upstander_common.formats.model_folder import round_up
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import ENVELOPE_BYTES, Layout, update_bytes
 

@@ -7,7 +7,7 @@ from upstander_client.privacy.accountant import plan_epsilon
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_common.artifacts.model_folder import round_up
+from upstander_common.formats.model_folder import round_up
 from upstander_common.plan import ResolvedPlan
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from upstander_client.privacy.journal import Entry, Journal
-from upstander_client.privacy.unit import open_position
 from upstander_client.privacy.witness import REMEDY, Booking, Run, Witness, witness_path
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import PHASES
 from upstander_common.plan.events import Event
+from upstander_common.unit import open_position
 
 _TAG_BYTES = 16
 _RUN = TypeAdapter(Run)

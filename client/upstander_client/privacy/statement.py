@@ -9,9 +9,9 @@ from upstander_client.privacy.accountant import plan_epsilon, solve_noise
 from upstander_client.privacy.budget import Budget, History
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.folders import LEDGER, PLAN, POLICY
-from upstander_common.artifacts.model_folder import servers_bound
+from upstander_common.formats import versions
+from upstander_common.formats.folders import LEDGER, PLAN, POLICY
+from upstander_common.formats.model_folder import servers_bound
 from upstander_common.plan import PHASES, Plan, ResolvedPlan
 from upstander_common.plan.events import Event, training_events
 

@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationError
 
-from upstander_common.artifacts.files import write_atomically
-from upstander_common.artifacts.folders import SITE, SiteSettings
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import write_atomically
+from upstander_common.formats.folders import SITE, SiteSettings
 from upstander_common.plan.events import Event
 from upstander_common.settings import Settings
 

@@ -4,11 +4,11 @@ import threading
 
 import torch
 
-from upstander_client.model.kinds import kind_of
 from upstander_client.recipes.default import DefaultRecipe
 from upstander_client.recipes.plain import Recipe as Recipe
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Plan, ResolvedPlan
+from upstander_detector.model.kinds import kind_of
 
 _lock = threading.Lock()
 _current: dict[str, Recipe] = {}

@@ -12,17 +12,6 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from upstander_client.backends.adapter import switched_off
-from upstander_client.backends.encoder import Encoder
-from upstander_client.data.clean import Example
-from upstander_client.data.frames import public_sentences
-from upstander_client.model import starters
-from upstander_client.model.ensemble import StarterPart
-from upstander_client.model.fusion import Fusion
-from upstander_client.model.heads import LinearHead
-from upstander_client.model.member import Member, Tokens
-from upstander_client.model.pooling import Pooling
-from upstander_client.model.whitening import GEOMETRY, WhitenedHead
 from upstander_client.recipes.plain import Recipe, sentences
 from upstander_client.training.gradients import Gradients
 from upstander_client.training.loss import Loss, cross_entropy
@@ -30,6 +19,17 @@ from upstander_client.training.shard import Shard, Targets
 from upstander_common.plan import PhaseName
 from upstander_common.plan.learning import Model
 from upstander_common.task import ATTRIBUTES
+from upstander_detector.files.clean import Example
+from upstander_detector.model import starters
+from upstander_detector.sentences.frames import public_sentences
+from upstander_detector.torch.adapter import switched_off
+from upstander_detector.torch.encoder import Encoder
+from upstander_detector.torch.ensemble import StarterPart
+from upstander_detector.torch.fusion import Fusion
+from upstander_detector.torch.heads import LinearHead
+from upstander_detector.torch.member import Member, Tokens
+from upstander_detector.torch.pooling import Pooling
+from upstander_detector.torch.whitening import GEOMETRY, WhitenedHead
 
 # Every site encodes the anchors, so they are a part of the bundled sentences.
 _ANCHOR_EVERY = 5

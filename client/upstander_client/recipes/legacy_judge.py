@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from upstander_client.data.frames import public_sentences
-from upstander_client.model.constants import JUDGE_GAIN, JUDGE_UNITS
-from upstander_client.model.ensemble import StarterPart
-from upstander_client.model.fusion import Fusion
-from upstander_client.model.member import Member
-from upstander_client.model.pooling import unit_blocks
 from upstander_client.recipes.plain import Recipe, sentences
 from upstander_client.training.shard import Shard
 from upstander_common.task import usually_harmless
+from upstander_detector.model.constants import JUDGE_GAIN, JUDGE_UNITS
+from upstander_detector.sentences.frames import public_sentences
+from upstander_detector.torch.ensemble import StarterPart
+from upstander_detector.torch.fusion import Fusion
+from upstander_detector.torch.member import Member
+from upstander_detector.torch.pooling import unit_blocks
 
 _STEPS = 800
 _BATCH = 256

@@ -7,20 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upstander_client.backends.adapter import Adapter, adapt
-from upstander_client.backends.device import best_device
-from upstander_client.backends.encoder import Encoder
-from upstander_client.backends.hub import locate
-from upstander_client.data.bundled import bundled_examples
-from upstander_client.data.clean import Example
-from upstander_client.data.table import Row
-from upstander_client.model import starters
-from upstander_client.model.ensemble import Ensemble, StarterPart
-from upstander_client.model.fusion import Fusion
-from upstander_client.model.heads import Head, LinearHead
-from upstander_client.model.member import Member
-from upstander_client.model.pooling import Pooling
-from upstander_client.model.reader import Reader
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.features import Features, Progress
 from upstander_client.training.gradients import Gradients, LinearGradients
@@ -29,6 +15,20 @@ from upstander_client.training.shard import Shard, Targeter, Targets
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import PHASES, PhaseName, Plan
 from upstander_common.plan.layout import Vector
+from upstander_detector.files.clean import Example
+from upstander_detector.files.table import Row
+from upstander_detector.model import starters
+from upstander_detector.model.hub import locate
+from upstander_detector.model.reader import Reader
+from upstander_detector.sentences.bundled import bundled_examples
+from upstander_detector.torch.adapter import Adapter, adapt
+from upstander_detector.torch.device import best_device
+from upstander_detector.torch.encoder import Encoder
+from upstander_detector.torch.ensemble import Ensemble, StarterPart
+from upstander_detector.torch.fusion import Fusion
+from upstander_detector.torch.heads import Head, LinearHead
+from upstander_detector.torch.member import Member
+from upstander_detector.torch.pooling import Pooling
 
 
 class Recipe:

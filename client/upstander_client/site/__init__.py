@@ -1,1 +1,1 @@
-"""A site's folder, and what it answers to the server."""
+"""A site's folder and its rows."""

@@ -2,8 +2,8 @@
 
 import psutil
 
-from upstander_client.model.ensemble import best_device
 from upstander_common.plan import Plan
+from upstander_detector.torch.ensemble import best_device
 
 
 def shortfall(plan: Plan) -> str | None:

@@ -8,10 +8,10 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationError
 
-from upstander_client.privacy.unit import message_unit
-from upstander_common.artifacts.files import write_atomically
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import write_atomically
 from upstander_common.settings import Settings
+from upstander_common.unit import message_unit
 
 ERASURES = "erasures.json"
 

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Self
 
 from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 
-from upstander_client.data.clean import check_labels, clean
-from upstander_client.data.header import Columns
-from upstander_client.moderation.overrides import corrected
-from upstander_client.moderation.store import Correction, Store
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_client.privacy.unit import message_unit
+from upstander_client.site.corrections import corrected
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.rows import remember_source, site_rows
 from upstander_client.site.traces import CACHE
-from upstander_common.artifacts.folders import (
+from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import (
     FEATURES,
     LEDGER,
     POLICY,
     Credentials,
     SiteSettings,
 )
-from upstander_common.errors import UpstanderError
+from upstander_common.unit import message_unit
+from upstander_detector.files.clean import check_labels, clean
+from upstander_detector.files.header import Columns
+from upstander_moderation.store import Correction, Store
 
 if TYPE_CHECKING:
     from upstander_client.training.cache import FeatureCache

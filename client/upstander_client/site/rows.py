@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from upstander_client.data.clean import MAX_CHARACTERS
-from upstander_client.data.header import Columns, Rename
-from upstander_client.data.settled import site_table
-from upstander_client.data.table import Row, log
-from upstander_client.moderation.store.corrections import writer_of
 from upstander_client.site.erasures import Erasures
-from upstander_common.artifacts.files import write_atomically
+from upstander_client.site.file_format import site_table
+from upstander_common.formats.files import write_atomically
+from upstander_detector.files.clean import MAX_CHARACTERS
+from upstander_detector.files.header import Columns, Rename
+from upstander_detector.files.table import Row, log
+from upstander_moderation.store.corrections import writer_of
 
 SOURCE = "source.json"
 

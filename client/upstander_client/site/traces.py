@@ -4,10 +4,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from upstander_client.model.personal_folder import is_personal
-from upstander_common.artifacts.files import EXPLANATION, Output
-from upstander_common.artifacts.folders import FEATURES, PERSONAL
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import EXPLANATION, Output
+from upstander_common.formats.folders import FEATURES, PERSONAL
+from upstander_detector.model.personal_folder import is_personal
 
 CACHE = "cache"
 PAGE = replace(EXPLANATION, mode=0o600)

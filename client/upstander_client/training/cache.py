@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from upstander_client.model.member import Member
-from upstander_common.artifacts.folders import CACHE_GIGABYTES
+from upstander_common.formats.folders import CACHE_GIGABYTES
+from upstander_detector.torch.member import Member
 
 _FORMAT = 3
 _PAGE_BYTES = 16_384

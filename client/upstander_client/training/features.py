@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upstander_client.backends.batches import batch_tokens, in_batches
-from upstander_client.model.ensemble import Ensemble
-from upstander_client.model.member import Member
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.rows import Indices, Rows
+from upstander_detector.torch.batches import batch_tokens, in_batches
+from upstander_detector.torch.ensemble import Ensemble
+from upstander_detector.torch.member import Member
 
 Progress = Callable[[float], None]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from upstander_client.model.ensemble import Ensemble
+from upstander_detector.torch.ensemble import Ensemble
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upstander_client.data.clean import Example
-from upstander_client.model.ensemble import Ensemble
-from upstander_client.model.verdict import Scores, tiling, verdicts
 from upstander_client.privacy.query import Contributions, Query, Values
 from upstander_client.training.features import Features, blocks
 from upstander_client.training.rows import Indices
+from upstander_detector.files.clean import Example
+from upstander_detector.model.verdict import Scores, tiling, verdicts
+from upstander_detector.torch.ensemble import Ensemble
 
 Targets = NDArray[np.int8]
 """A row for each example, and a column for each output: 1 for yes, 0 for no, -1 for not asked."""

@@ -7,11 +7,11 @@ import time
 import grpc
 from flwr.app import Context, RecordDict
 
-from upstander_client.app import SiteApp
+from upstander_client.protocol.app import SiteApp
 from upstander_client.transport import dial
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.certificates import check_credentials
 from upstander_common.errors import Rejected, UpstanderError
+from upstander_common.formats.folders import Credentials
 from upstander_common.wire import codec
 
 _LONGEST_PAUSE = 5.0

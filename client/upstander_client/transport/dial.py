@@ -10,9 +10,9 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from upstander_client.transport.proxy import proxy_for
-from upstander_common.artifacts.folders import Credentials, SiteSettings
-from upstander_common.artifacts.versions import version_of
 from upstander_common.errors import Rejected, UpstanderError
+from upstander_common.formats.folders import Credentials, SiteSettings
+from upstander_common.formats.versions import version_of
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import codec, messages
 from upstander_common.wire.wire_pb2 import Description

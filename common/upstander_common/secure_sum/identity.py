@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 from google.protobuf.message import DecodeError
 
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.certificates import common_name, fingerprint
 from upstander_common.errors import Reason, Rejected
+from upstander_common.formats.folders import Credentials
 from upstander_common.wire.wire_pb2 import Advert
 
 _ECDSA = ec.ECDSA(hashes.SHA256())

@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
-from upstander_common.artifacts.files import write_atomically
-from upstander_common.artifacts.folders import PLAN, ROUNDS
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import write_atomically
+from upstander_common.formats.folders import PLAN, ROUNDS
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_server.aggregation.optimiser import Optimiser
 from upstander_server.rounds.evaluation import Plateau

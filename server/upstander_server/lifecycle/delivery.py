@@ -6,10 +6,10 @@ import shutil
 import time
 from pathlib import Path
 
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.folders import MODEL, ROUNDS
-from upstander_common.artifacts.model_folder import load_model
 from upstander_common.errors import Reason
+from upstander_common.formats import versions
+from upstander_common.formats.folders import MODEL, ROUNDS
+from upstander_common.formats.model_folder import load_model
 from upstander_common.wire import messages
 from upstander_common.wire.codec import new_message
 from upstander_common.wire.messages import Ask, Task

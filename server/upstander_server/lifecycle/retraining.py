@@ -8,10 +8,10 @@ from pathlib import Path
 
 from flwr.app import RecordDict
 
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.folders import ABANDONED, PLAN, ROUNDS
-from upstander_common.artifacts.model_folder import load_model
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import versions
+from upstander_common.formats.folders import ABANDONED, PLAN, ROUNDS
+from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import EarlierRun, ResolvedPlan
 from upstander_common.plan.events import noise_level
 from upstander_common.plan.layout import FUSION, Layout, Vector

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upstander_common.artifacts.model_folder import guarantee, round_up
+from upstander_common.formats.model_folder import guarantee, round_up
 from upstander_server.monitoring.history import History, read_json
 from upstander_server.monitoring.spending import why_a_bound
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from upstander_common.artifacts.folders import PLAN, ROUNDS, SERVER, ServerSettings
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import PLAN, ROUNDS, SERVER, ServerSettings
 from upstander_common.plan import ResolvedPlan
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.monitoring.lineage import ancestors

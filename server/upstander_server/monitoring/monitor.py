@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.files import RUN_REPORT
-from upstander_common.artifacts.folders import REPORT, ServerSettings
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import versions
+from upstander_common.formats.files import RUN_REPORT
+from upstander_common.formats.folders import REPORT, ServerSettings
 from upstander_server.lifecycle.checkpoint import Progress
 from upstander_server.monitoring.activity import Activity
 from upstander_server.monitoring.history import History

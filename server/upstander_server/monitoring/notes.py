@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from upstander_common.artifacts.files import write_atomically
 from upstander_common.errors import Reason, UpstanderError
+from upstander_common.formats.files import write_atomically
 from upstander_common.plan import PhaseName
 
 NOTES = "state.json"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import jinja2
 
-from upstander_common.artifacts.files import RUN_REPORT
-from upstander_common.artifacts.model_folder import round_up
+from upstander_common.formats.files import RUN_REPORT
+from upstander_common.formats.model_folder import round_up
 from upstander_server.monitoring import charts, figures
 from upstander_server.monitoring.baselines import compared
 from upstander_server.monitoring.history import History

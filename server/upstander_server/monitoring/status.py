@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from upstander_common.artifacts.folders import Address
+from upstander_common.formats.folders import Address
 from upstander_server.monitoring.history import History
 from upstander_server.monitoring.metrics import exposition
 from upstander_server.monitoring.page import render

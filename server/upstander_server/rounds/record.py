@@ -12,8 +12,8 @@ from typing import Any
 
 from flwr.app import Message, MetricRecord, RecordDict
 
-from upstander_common.artifacts.model_folder import round_up
 from upstander_common.errors import Reason, Rejected, UpstanderError
+from upstander_common.formats.model_folder import round_up
 from upstander_common.plan import PhaseName
 from upstander_common.wire import messages
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from flwr.app import ConfigRecord
 
-from upstander_common.artifacts.folders import AUTHORITY, MODEL
-from upstander_common.artifacts.model_folder import guarantee
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import AUTHORITY, MODEL
+from upstander_common.formats.model_folder import guarantee
 from upstander_common.plan import PhaseName
 from upstander_common.plan.layout import Layout, Vector
 from upstander_common.secure_sum.identity import Trust

@@ -9,7 +9,6 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
-from upstander_common.artifacts.folders import CERTIFICATE, SERVER, Credentials, ServerSettings
 from upstander_common.certificates import (
     check_credentials,
     common_name,
@@ -17,6 +16,7 @@ from upstander_common.certificates import (
     fingerprint,
 )
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import CERTIFICATE, SERVER, Credentials, ServerSettings
 
 log = logging.getLogger("upstander.server")
 

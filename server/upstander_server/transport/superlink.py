@@ -9,8 +9,8 @@ from pathlib import Path
 from flwr.app import Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 
-from upstander_common.artifacts.folders import AUTHORITY, ServerSettings
 from upstander_common.errors import Reason, Rejected
+from upstander_common.formats.folders import AUTHORITY, ServerSettings
 from upstander_common.plan import ResolvedPlan
 from upstander_common.secure_sum.identity import Trust
 from upstander_common.wire import codec, messages

@@ -9,7 +9,7 @@ from benchmarks.papers.comparison import difference
 from benchmarks.papers.study import Study
 from benchmarks.papers.tables import TABLES
 from tests.tiny import messages, write_rows
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 
 
 @pytest.fixture

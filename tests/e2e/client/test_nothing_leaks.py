@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.tiny import messages
-from upstander_client.site.participant import Participant
+from upstander_client.protocol.participant import Participant
 from upstander_common.errors import Reason
 from upstander_common.wire.messages import Ask
 from upstander_server.transport.link import Link

@@ -5,9 +5,9 @@ import pytest
 
 from tests.tiny import RUDE, messages
 from upstander import Detector
-from upstander_client.export.write import export
 from upstander_common.errors import Reason
 from upstander_common.wire.messages import Ask
+from upstander_detector.export.write import export
 
 ROWS = messages(500)
 SHARDS = {"site-01": ROWS[:150], "site-02": ROWS[150:300], "public-site": ROWS[300:400]}

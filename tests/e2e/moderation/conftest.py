@@ -9,11 +9,11 @@ from tests.harness import Federation
 from tests.moderating import SETTINGS, folder, postgres_server, postgres_url, site  # noqa: F401
 from tests.tiny import messages
 from upstander import Detector
-from upstander_client.moderation import service
-from upstander_client.moderation.feedback import Feedback
-from upstander_client.moderation.live import LiveModel
-from upstander_client.moderation.metrics import Metrics
-from upstander_client.moderation.queue import intake
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.http import service
+from upstander_moderation.http.metrics import Metrics
+from upstander_moderation.queue import intake
+from upstander_moderation.scoring.live import LiveModel
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.tiny import messages
-from upstander_client.moderation import limits
+from upstander_moderation import limits
 
 RUDE = "you are so stupid today"
 

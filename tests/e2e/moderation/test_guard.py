@@ -2,8 +2,8 @@ import select
 import socket
 from contextlib import ExitStack
 
-from upstander_client.moderation import limits
-from upstander_client.moderation.feedback import Feedback
+from upstander_moderation import limits
+from upstander_moderation.feedback import Feedback
 
 TOKEN = "a-token-made-for-this-test"
 BODY = {"text": "thanks friend", "label": "none"}

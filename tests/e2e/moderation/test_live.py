@@ -16,10 +16,10 @@ import pytest
 from tests.harness import edited, in_background, until
 from tests.moderating import serving
 from upstander import Detector
-from upstander_client.evaluation.calibration import save_calibration
-from upstander_client.export.write import export
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.model_folder import load_model
+from upstander_common.formats import versions
+from upstander_common.formats.model_folder import load_model
+from upstander_detector.evaluation.calibration import save_calibration
+from upstander_detector.export.write import export
 
 RUDE = {"text": "you are so stupid quokka"}
 

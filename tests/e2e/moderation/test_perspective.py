@@ -8,8 +8,8 @@ from googleapiclient import discovery
 from googleapiclient.errors import HttpError
 
 from tests.tiny import messages
-from upstander_client.moderation.store import Store
-from upstander_client.moderation.store.accounts import Accounts
+from upstander_moderation.store import Store
+from upstander_moderation.store.accounts import Accounts
 
 ANALYZE, SUGGEST = "/v1alpha1/comments:analyze", "/v1alpha1/comments:suggestscore"
 UGLY = "you are so ugly"

@@ -15,11 +15,11 @@ from tests.harness import until
 from tests.moderating import Team
 from tests.postgres import free_port
 from tests.tiny import messages, write_rows
-from upstander_client.moderation.feedback import Feedback
-from upstander_client.moderation.store import Store
-from upstander_client.moderation.store.accounts import Accounts
-from upstander_common.artifacts.choice import Choice
-from upstander_common.artifacts.versions import in_use
+from upstander_common.formats.choice import Choice
+from upstander_common.formats.versions import in_use
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.store import Store
+from upstander_moderation.store.accounts import Accounts
 
 expect.set_options(timeout=60_000)
 

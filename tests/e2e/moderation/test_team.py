@@ -2,9 +2,9 @@
 
 import pytest
 
-from upstander_client.moderation import limits
-from upstander_client.moderation.store import Store
-from upstander_client.moderation.store.accounts import Accounts, TooManyGuessesError
+from upstander_moderation import limits
+from upstander_moderation.store import Store
+from upstander_moderation.store.accounts import Accounts, TooManyGuessesError
 
 RUDE = "you are so stupid today"
 PASSWORD = "made for this test"

@@ -5,7 +5,7 @@ import openpyxl
 import pyarrow
 from pyarrow import parquet
 
-from upstander_client.moderation import limits
+from upstander_moderation import limits
 
 
 def upload(http, name, content, **options):

@@ -8,11 +8,11 @@ from standardwebhooks.webhooks import Webhook
 from tests.harness import until
 from tests.moderating import Team
 from tests.postgres import free_port
-from upstander_client.moderation.feedback import Feedback
-from upstander_client.moderation.queue import webhook
-from upstander_client.moderation.queue.summary import Reports, summary
-from upstander_client.moderation.store.accounts import Accounts
-from upstander_client.moderation.upkeep import upkeep
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.queue import webhook
+from upstander_moderation.queue.summary import Reports, summary
+from upstander_moderation.store.accounts import Accounts
+from upstander_moderation.upkeep import upkeep
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "forum.py"
 TOKEN = "a-token-made-for-this-test"

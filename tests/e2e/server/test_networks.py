@@ -17,7 +17,7 @@ from tests.tiny import messages
 from upstander.provision import folders
 from upstander.simulation.processes import free_port
 from upstander_client.transport import dial
-from upstander_common.artifacts.folders import Credentials, ServerSettings, SiteSettings
+from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings
 from upstander_common.wire import codec
 from upstander_server.transport.grid import GrpcGrid
 

@@ -15,7 +15,7 @@ from tests.tiny import messages
 from upstander import Detector
 from upstander.provision import enrolment
 from upstander.provision.certificates import LIFE
-from upstander_common.artifacts.folders import ServerSettings
+from upstander_common.formats.folders import ServerSettings
 from upstander_server.app import serve
 
 HOSTILE = "<script>document.title=1</script>\"'&"

@@ -9,8 +9,8 @@ from tests.harness import in_background, until
 from tests.tiny import messages
 from upstander.provision import enrolment
 from upstander.provision.certificates import LIFE
-from upstander_common.artifacts import versions
 from upstander_common.errors import Reason, UpstanderError
+from upstander_common.formats import versions
 from upstander_common.wire import codec
 from upstander_common.wire.messages import Ask, read_task
 from upstander_server.app import serve

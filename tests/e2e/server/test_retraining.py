@@ -8,9 +8,9 @@ from tests.harness import in_background, oracle_epsilon, until
 from tests.tiny import examples, messages
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.transport.dial import wait_for_new_run
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.model_folder import load_model
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import versions
+from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire.messages import Ask, read_task, read_vector
 from upstander_server.app import serve

@@ -14,12 +14,12 @@ from flwr.app import Message, RecordDict
 from tests.harness import Federation, in_background, oracle_epsilon, until
 from tests.tiny import examples, messages
 from upstander import Detector
-from upstander_client.model.ensemble import best_device
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.folders import Credentials, SiteSettings
 from upstander_common.errors import Reason, UpstanderError
+from upstander_common.formats import versions
+from upstander_common.formats.folders import Credentials, SiteSettings
 from upstander_common.wire import codec
 from upstander_common.wire.messages import Ask, read_task, vector_record
+from upstander_detector.torch.ensemble import best_device
 from upstander_server.app import serve
 from upstander_server.monitoring.history import History
 from upstander_server.monitoring.state import state_of

@@ -7,8 +7,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.harness import join, until
 from upstander_client.transport import dial
-from upstander_common.artifacts.folders import Credentials, SiteSettings
 from upstander_common.errors import Reason
+from upstander_common.formats.folders import Credentials, SiteSettings
 from upstander_common.wire import codec
 from upstander_server.transport.admission import CALLS_A_MINUTE
 from upstander_server.transport.grid import GrpcGrid

@@ -18,11 +18,11 @@ import transformers
 
 from tests.tiny import messages
 from upstander import Detector, UpstanderError
-from upstander.fetch import fetch_corpus
 from upstander.starter import corpora, mixture, teacher, train, written
+from upstander.starter.fetch import fetch_corpus
 from upstander.starter.sources import SOURCES
-from upstander_client.export.write import export
-from upstander_client.model import change, starters
+from upstander_detector.export.write import export
+from upstander_detector.model import change, starters
 
 ROWS = [(text, int(label == "rude")) for text, label in messages(160)]
 RUDE, KIND = (next(text for text, rude in ROWS if rude == wanted) for wanted in (1, 0))

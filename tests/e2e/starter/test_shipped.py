@@ -7,7 +7,7 @@ import pytest
 
 from tests.tiny import write_rows
 from upstander import Detector, UpstanderError
-from upstander_client.model import starters
+from upstander_detector.model import starters
 
 ABUSE = "you are a worthless ugly freak"
 

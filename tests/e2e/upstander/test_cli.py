@@ -45,8 +45,8 @@ def test_predict_gives_a_line_for_each_row_in_order(cli, model, tmp_path):
 
 
 def test_predict_answers_before_it_has_read_the_whole_file(model):
-    from upstander.scoring import verdicts
-    from upstander_client.data.table import Row
+    from upstander.verdicts.scoring import verdicts
+    from upstander_detector.files.table import Row
 
     rows = (Row(n, "hello") for n in range(10**9))
     assert next(verdicts(Detector.load(model), rows))[0].number == 0

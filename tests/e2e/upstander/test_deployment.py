@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from tests.harness import UPSTANDER, free_port, oracle_epsilon
 from tests.tiny import messages, write_rows
-from upstander_common.artifacts.model_folder import load_model
+from upstander_common.formats.model_folder import load_model
 
 WITHOUT_TORCH = (
     "import sys; sys.modules.update(torch=None, transformers=None, opacus=None);"

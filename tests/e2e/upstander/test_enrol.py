@@ -12,14 +12,14 @@ from cryptography import x509
 from tests.harness import Gate, free_port, in_background, join, until
 from tests.tiny import messages, write_rows
 from upstander.provision import enrolment
-from upstander_client.app import SiteApp
 from upstander_client.privacy.statement import statement
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
-from upstander_client.site.responder import Responder
 from upstander_client.transport import dial
 from upstander_client.transport.connection import take_part
-from upstander_common.artifacts.folders import Credentials, SiteSettings
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import Credentials, SiteSettings
 from upstander_common.plan import ResolvedPlan
 from upstander_server.app import serve
 from upstander_server.transport.grid import GrpcGrid

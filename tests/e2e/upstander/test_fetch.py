@@ -7,9 +7,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.tiny import messages, write_rows
-from upstander import UpstanderError, fetch
-from upstander_client.data.table import Table
+from upstander import UpstanderError
+from upstander.starter import fetch
 from upstander_common.task import SOSNET
+from upstander_detector.files.table import Table
 
 LABELS = (*SOSNET, "other_cyberbullying")
 TWEETS = [(text, LABELS[n % 6]) for n, (text, _) in enumerate(messages(600))]

@@ -10,10 +10,12 @@ import pytest
 
 from tests.e2e.repeatable import repeating_noise
 from tests.harness import upstander
-from upstander_client.data.bundled import bundled_examples
+from upstander_detector.sentences.bundled import bundled_examples
 
 ROOT = Path(__file__).parents[3]
-PACKAGES = "upstander, upstander_client, upstander_common, upstander_server"
+PACKAGES = "upstander, " + ", ".join(
+    f"upstander_{name}" for name in ("client", "common", "detector", "moderation", "server")
+)
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import json
 import socket
 
 from tests.postgres import free_port
-from upstander_client.moderation.feedback import Feedback
-from upstander_client.moderation.store.accounts import Accounts
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.store.accounts import Accounts
 
 
 def test_serve_refuses_to_start_with_one_clear_line(cli, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from tests.tiny import KIND, RUDE, examples, messages, write_rows
 from upstander.simulation.baselines import site_data
 from upstander.simulation.experiment import Experiment
 from upstander_client.training.cache import FeatureCache
-from upstander_common.artifacts.model_folder import load_model
+from upstander_common.formats.model_folder import load_model
 
 
 def test_the_main_papers_own_settings_print_their_true_epsilon(cli):

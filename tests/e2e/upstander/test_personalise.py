@@ -6,9 +6,9 @@ import pytest
 
 from tests.tiny import messages, write_rows
 from upstander import Detector, UpstanderError
-from upstander_client.model.personal_folder import in_place_of
-from upstander_client.site.personal import refresh
-from upstander_common.artifacts.model_folder import load_model
+from upstander.sites.personal import refresh
+from upstander_common.formats.model_folder import load_model
+from upstander_detector.model.personal_folder import in_place_of
 from upstander_server.app import serve
 
 ROWS = messages(520)

@@ -7,9 +7,9 @@ from tests.compat import surface
 from tests.compat.release import expected
 from tests.harness import oracle_epsilon
 from tests.tiny import messages, write_rows
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander.simulation.progress import seconds_left
-from upstander_common.artifacts.model_folder import load_model, round_up
+from upstander_common.formats.model_folder import load_model, round_up
 from upstander_server.rounds.record import read_rounds
 
 

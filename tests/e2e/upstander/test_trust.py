@@ -9,8 +9,8 @@ import pytest
 from tests.fitted import save_fitted
 from tests.tiny import KIND, RUDE, messages, write_rows
 from upstander import Detector
-from upstander.scoring import truth_of
-from upstander_client.data.table import Row
+from upstander.verdicts.scoring import truth_of
+from upstander_detector.files.table import Row
 
 
 @pytest.fixture(scope="module")

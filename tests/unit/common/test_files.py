@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from upstander_common.artifacts.files import EXPLANATION, RUN_REPORT
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.files import EXPLANATION, RUN_REPORT
 
 OURS = b"<html>" + RUN_REPORT.mark
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from upstander_common.artifacts.model_folder import load_model, save_model
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.model_folder import load_model, save_model
 from upstander_common.plan.layout import Layout
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import PHASES, ResolvedPlan
 from upstander_common.task import usually_harmless

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from upstander.provision.certificates import Authority, key_pem, new_key
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.errors import Rejected
+from upstander_common.formats.folders import Credentials
 from upstander_common.plan.layout import SECURE_SUM_BYTES, SECURE_SUM_BYTES_PER_PEER
 from upstander_common.secure_sum.collector import Collector
 from upstander_common.secure_sum.identity import Signer, Trust, fingerprint

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander_common.errors import UpstanderError
 from upstander_server.aggregation.updates import Total, medoid
 

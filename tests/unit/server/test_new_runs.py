@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from upstander_common.artifacts import versions
-from upstander_common.artifacts.model_folder import servers_bound
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import versions
+from upstander_common.formats.model_folder import servers_bound
 from upstander_common.plan import ResolvedPlan
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.lifecycle.retraining import Start, begin_new_run, follow_a_count

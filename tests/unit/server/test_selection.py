@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander_common.errors import Reason
 from upstander_common.plan import PHASES
 from upstander_server.aggregation.optimiser import Optimiser

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from upstander_client.backends.encoder import Encoder
-from upstander_client.data.clean import Example
-from upstander_client.model.ensemble import StarterPart
-from upstander_client.model.fusion import Fusion
-from upstander_client.model.heads import Head
-from upstander_client.model.member import Member
-from upstander_client.model.pooling import Pooling
 from upstander_client.recipes.papers.first_token import ClsHead, FirstToken
 from upstander_client.recipes.papers.full_tuning import TunedFeatures, TunedMember
 from upstander_client.recipes.papers.fusion import FittedFusion, SeparateLoss
 from upstander_client.recipes.papers.gbls import BroadLoss, GblsHead, NeckLoss
 from upstander_client.recipes.plain import Recipe
-from upstander_client.text.language import in_language
 from upstander_client.training.gradients import Gradients
 from upstander_client.training.loss import Loss
 from upstander_common.plan import PhaseName, Plan
+from upstander_detector.files.clean import Example
+from upstander_detector.text.language import in_language
+from upstander_detector.torch.encoder import Encoder
+from upstander_detector.torch.ensemble import StarterPart
+from upstander_detector.torch.fusion import Fusion
+from upstander_detector.torch.heads import Head
+from upstander_detector.torch.member import Member
+from upstander_detector.torch.pooling import Pooling
 
 
 class PaperRecipe(Recipe):

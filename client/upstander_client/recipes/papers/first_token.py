@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from upstander_client.model.heads import LinearHead
-from upstander_client.model.pooling import Pooling
+from upstander_detector.torch.heads import LinearHead
+from upstander_detector.torch.pooling import Pooling
 
 
 class FirstToken(Pooling):

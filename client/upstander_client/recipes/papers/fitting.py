@@ -11,12 +11,12 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.preprocessing import scale
 from torch import Tensor, nn
 
-from upstander_client.evaluation.fit import best_temperature
 from upstander_client.recipes.papers.fusion import FittedFusion
 from upstander_client.recipes.plain import Recipe
 from upstander_client.training.features import blocks
 from upstander_client.training.shard import Shard
 from upstander_common.plan.layout import Vector
+from upstander_detector.evaluation.fit import best_temperature
 
 _MOST_ROWS = 10_000
 _FEWEST_OF_A_LABEL = 4

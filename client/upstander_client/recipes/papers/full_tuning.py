@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from upstander_client.backends.packed import Packed
-from upstander_client.model.member import Member, Tokens
 from upstander_client.training.features import Features, Progress, blocks
 from upstander_client.training.rows import Indices
+from upstander_detector.torch.member import Member, Tokens
+from upstander_detector.torch.packed import Packed
 
 
 class TunedMember(Member):

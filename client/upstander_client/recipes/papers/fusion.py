@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from upstander_client.model.fusion import Fusion
 from upstander_client.training.loss import Loss, cross_entropy
 from upstander_common.plan.layout import FUSION
 from upstander_common.plan.learning import Model
+from upstander_detector.torch.fusion import Fusion
 
 
 class FittedFusion(Fusion):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from upstander_client.backends.signs import random_signs
-from upstander_client.model.ensemble import Ensemble
-from upstander_client.model.heads import Head
 from upstander_client.recipes.papers.fusion import SeparateLoss
-from upstander_client.text.tone import TONES
 from upstander_common.plan.learning import Gbls
+from upstander_detector.text.tone import TONES
+from upstander_detector.torch.ensemble import Ensemble
+from upstander_detector.torch.heads import Head
+from upstander_detector.torch.signs import random_signs
 
 # The 216 units are 9 groups of 24, which attend to each other with 8 heads.
 _GROUPS, _GROUP_UNITS, _HEADS = 9, 24, 8

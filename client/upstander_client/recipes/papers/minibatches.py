@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from upstander_client.backends.precision import mixed_precision
 from upstander_client.recipes.plain import Recipe
 from upstander_client.training.features import blocks
 from upstander_client.training.gradients import learning
@@ -16,6 +15,7 @@ from upstander_common.adam import BETAS, WEIGHT_DECAY, learning_rate
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_common.wire.messages import Task
+from upstander_detector.torch.precision import mixed_precision
 
 # Batches are made by length within this many, which leaves them random and nearly free of padding.
 _SORTED_TOGETHER = 16

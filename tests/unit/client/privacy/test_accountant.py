@@ -1,7 +1,7 @@
 import pytest
 
 from tests.harness import oracle_epsilon
-from upstander.draft import Draft
+from upstander.provision.draft import Draft
 from upstander_client.privacy import accountant
 from upstander_client.privacy.statement import forecast
 from upstander_common.plan.events import Event

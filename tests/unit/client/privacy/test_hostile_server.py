@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from tests.harness import Asker, Federation, edited
 from tests.tiny import FILLER, messages
-from upstander_client.app import SiteApp
 from upstander_client.privacy.randomness import Randomness
-from upstander_client.site.responder import Responder
+from upstander_client.protocol.app import SiteApp
+from upstander_client.protocol.responder import Responder
 from upstander_common.errors import Reason
 from upstander_common.plan import Noise
 from upstander_common.task import SOSNET

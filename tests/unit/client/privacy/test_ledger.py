@@ -7,11 +7,11 @@ import pytest
 from tests.harness import edited, oracle_epsilon
 from tests.tiny import messages
 from upstander_client.privacy.ledger import Ledger
-from upstander_client.privacy.unit import open_position
 from upstander_client.training.gradients import Gradients
 from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason, UpstanderError
 from upstander_common.plan.events import Event
+from upstander_common.unit import open_position
 from upstander_common.wire.messages import Ask
 
 HEADS_ONLY = "training.adapters.share_of_rounds=0"

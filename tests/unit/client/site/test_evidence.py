@@ -8,9 +8,9 @@ from tests.harness import edited
 from tests.tiny import messages
 from upstander.provision import certificates, enrolment
 from upstander_client.privacy.ledger import Ledger
-from upstander_common.artifacts.folders import Credentials
 from upstander_common.certificates import check_credentials
 from upstander_common.errors import Reason, UpstanderError
+from upstander_common.formats.folders import Credentials
 from upstander_common.wire.messages import Ask
 
 HEADS_ONLY = "training.adapters.share_of_rounds=0"

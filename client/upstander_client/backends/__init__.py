@@ -1,1 +1,0 @@
-"""How an encoder is found, loaded and run."""

@@ -1,1 +1,0 @@
-"""The ensemble: pretrained members, adapters, heads and their fusion."""

@@ -1,0 +1,71 @@
+"""A site whose policy declares its data public: it reports exact figures, and never trains."""
+
+from typing import Self
+
+import numpy as np
+
+from upstander_client.privacy.mechanism import Released, declared_public
+from upstander_client.privacy.policy import Policy
+from upstander_client.privacy.query import Values
+from upstander_client.recipes import Recipe, shared_recipe
+from upstander_client.site.folder import Site
+from upstander_client.training.shard import Shard
+from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.layout import Vector
+from upstander_detector.evaluation.calibration import logarithms
+from upstander_detector.evaluation.fit import best_temperature
+
+
+class Validator:
+    def __init__(self, recipe: Recipe, policy: Policy, shard: Shard) -> None:
+        self.recipe, self._policy, self._shard = recipe, policy, shard
+        self._ensemble = recipe.ensemble
+
+    @classmethod
+    def of(cls, site: Site, plan: ResolvedPlan) -> Self:
+        recipe = shared_recipe(plan)
+        with recipe.ensemble.lock:
+            examples = Recipe.usable(recipe, site.data.examples)  # In any language.
+            shard = recipe.shard(examples, site.features, site.encoded, private=False)
+        return cls(recipe, site.policy, shard)
+
+    def untrained(self) -> Released:
+        with self._ensemble.lock:
+            return declared_public(self._policy, self.recipe.untrained(self._shard))
+
+    def score(self, vector: Vector) -> Released:
+        """The confusion matrix, row after row, and then the sum of the cross-entropies."""
+        labels, scores = len(self._ensemble.labels), self._scores(vector)
+        truth = self._shard.nearest_truths(scores)
+        confusion = np.bincount(truth * labels + scores.argmax(1), minlength=labels**2)
+        loss = -logarithms((scores * self._shard.truths).sum(1)).sum()
+        return declared_public(self._policy, np.append(confusion, loss))
+
+    def temperature(self, vector: Vector) -> Released:
+        """What to divide the heads by, for the scores to be calibrated."""
+        heads, scaled = slice(self._ensemble.layout.trained("heads")), vector.copy()
+
+        def scores(temperature: float) -> Values:
+            scaled[heads] = vector[heads] / temperature
+            return self._scores(scaled)
+
+        truth = self._shard.nearest_truths(scores(1))
+        return declared_public(self._policy, [best_temperature(truth, scores)])
+
+    def fusion_change(self, vector: Vector) -> Released:
+        from upstander_client.recipes.papers.fitting import fusion_change
+
+        with self._ensemble.lock:
+            change = fusion_change(self.recipe, self._shard, vector)
+        return declared_public(self._policy, change.ravel())
+
+    def feature_scores(self, vector: Vector) -> Released:
+        from upstander_client.recipes.papers.fitting import feature_scores
+
+        with self._ensemble.lock:
+            return declared_public(self._policy, feature_scores(self.recipe, self._shard, vector))
+
+    def _scores(self, vector: Vector) -> Values:
+        with self._ensemble.lock:
+            self._ensemble.load(vector)
+            return self._shard.scores()

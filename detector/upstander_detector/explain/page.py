@@ -1,0 +1,134 @@
+"""Explanations as HTML pages that need no other file and run no script."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+import jinja2
+
+from upstander_detector.detector import SELF_HARM_REVIEW, Detector, Explanation, Verdict
+from upstander_detector.explain.drivers import Drivers
+from upstander_detector.explain.words import Span, Word, term
+from upstander_detector.text.normalise import normalise
+
+_POOR_FIT = 0.7
+_ACTIONS = {"allow": "Allowed", "review": "For review", "flag": "Flagged"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A verdict and its explanation, as a person should read them.
+
+    A message can be flagged though its likeliest label is a harmless one, because its harm is
+    spread over several labels. So the headline is the action, and the weights of a harmless label
+    are turned round: a positive weight always makes a message look worse.
+    """
+
+    verdict: Verdict
+    explanation: Explanation
+    harmless: Sequence[str]
+    of_attribute: bool = False
+
+    @classmethod
+    def of(
+        cls, detector: Detector, text: str, explanation: Explanation, of_attribute: bool = False
+    ) -> "Finding":
+        return cls(detector.predict([text])[0], explanation, detector.harmless, of_attribute)
+
+    @property
+    def headline(self) -> str:
+        verdict, action = self.verdict, _ACTIONS[self.verdict.action]
+        harmful = {k: score for k, score in verdict.scores.items() if k not in self.harmless}
+        if verdict.action == "allow" or not harmful:
+            return action
+        if self.for_self_harm:
+            return f"{action}: possible self-harm"
+        return f"{action}: {max(harmful, key=harmful.__getitem__)}"
+
+    @property
+    def words(self) -> list[Word]:
+        """Those that raised the harm come first, unless the message is allowed."""
+        sign = -1 if self._turned else 1
+        words = [replace(word, weight=sign * word.weight) for word in self.explanation.words]
+        if self.verdict.action == "allow" and not self.of_attribute:
+            return words
+        slight = max((abs(word.weight) for word in words), default=0) / 20
+        return sorted(words, key=lambda word: word.weight <= slight)
+
+    @property
+    def attributes(self) -> dict[str, float]:
+        """The likely ones, and the one explained. Toxicity mostly repeats the harm."""
+        least = {"toxicity": 2.0, "self_harm": SELF_HARM_REVIEW}
+        least |= {self.explanation.label: 0.0} if self.of_attribute else {}
+        ranked = sorted(self.verdict.attributes.items(), key=lambda item: -item[1])
+        return {name: score for name, score in ranked if score >= least.get(name, 0.5)}
+
+    @property
+    def weighed(self) -> str:
+        """What a positive weight raises."""
+        label = self.explanation.label
+        if not self._turned:
+            return f"the score of {label}"
+        return "the harm" if len(self.harmless) == 1 else f"the odds against {label}"
+
+    @property
+    def _turned(self) -> bool:
+        return not self.of_attribute and self.explanation.label in self.harmless
+
+    @property
+    def for_self_harm(self) -> bool:
+        score = self.verdict.attributes.get("self_harm", 0)
+        return self.verdict.action == "review" and score >= SELF_HARM_REVIEW
+
+
+def verdict_page(text: str, finding: Finding) -> bytes:
+    words = finding.words
+    return _render(
+        finding=finding,
+        pieces=_pieces(text, words),
+        largest=max((abs(word.weight) for word in words), default=0) or 1,
+        partial=explained_part(text, finding.explanation) != (0, len(text)),
+    )
+
+
+def drivers_page(table: Mapping[str, Drivers]) -> bytes:
+    largest = max((word.weight for row in table.values() for word in row.words), default=1)
+    return _render(table=table, largest=largest, rows=sum(row.messages for row in table.values()))
+
+
+def quality(explanation: Explanation) -> str:
+    """How far the weights can be trusted."""
+    terms = {term(word.word) for word in explanation.words}
+    if not terms:
+        return "The message has no words to weigh."
+    if (error := explanation.completeness_error) is not None:
+        return f"Integrated Gradients: completeness error {error:.3f}."
+    if len(terms) == 1:
+        return "One word is too few to measure LIME's fit."
+    warning = " The words act together, so the weights are a rough guide."
+    return f"LIME's fit: R² = {explanation.r2:.2f}." + warning * (explanation.r2 < _POOR_FIT)
+
+
+def explained_part(text: str, explanation: Explanation) -> Span:
+    """All of the text, unless it is so long that one passage gave the verdict."""
+    start = min((word.start for word in explanation.words), default=0)
+    end = max((word.end for word in explanation.words), default=len(text))
+    rest = normalise(f"{text[:start]} {text[end:]}").text
+    return (start, end) if any(map(str.isalnum, rest)) else (0, len(text))
+
+
+def _pieces(text: str, words: Sequence[Word]) -> Iterator[tuple[str, Word | None]]:
+    done = 0
+    for word in sorted(words, key=lambda word: word.start):
+        yield text[done : word.start], None
+        # One character, such as ½, can be normalised into parts of two words.
+        yield text[max(word.start, done) : word.end], word
+        done = word.end
+    yield text[done:], None
+
+
+def _render(**values: object) -> bytes:
+    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page: str = template.render(values, quality=quality)
+    return page.encode(errors="replace")

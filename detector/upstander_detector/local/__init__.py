@@ -1,0 +1,1 @@
+"""What a site fits without noise, and the check before a model answers."""

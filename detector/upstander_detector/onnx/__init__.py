@@ -1,0 +1,1 @@
+"""A model run by ONNX Runtime. Nothing here imports torch."""

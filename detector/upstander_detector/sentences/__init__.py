@@ -1,0 +1,1 @@
+"""The public, model-written sentences that ship with Upstander."""

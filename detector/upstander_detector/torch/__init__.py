@@ -1,0 +1,1 @@
+"""A model run by torch: on a GPU, for gradients, and for other architectures."""

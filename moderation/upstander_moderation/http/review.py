@@ -1,0 +1,90 @@
+"""The review page, and what only it asks of the service."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from starlette.concurrency import run_in_threadpool
+
+from upstander_moderation import limits
+from upstander_moderation.feedback import Feedback
+from upstander_moderation.http.api import OneMessage
+from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.http.text import Short
+from upstander_moderation.queue import intake
+from upstander_moderation.queue.items import Item, load_one
+from upstander_moderation.scoring.live import LiveModel
+
+PAGE = Path(__file__).parents[1] / "web"
+
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+
+class Pasted(OneMessage):
+    author: Short = ""
+
+
+@dataclass
+class Setup:
+    moderator: str
+    labels: tuple[str, ...]
+    harmless: tuple[str, ...]
+    by_author: bool
+    trains: bool
+    upload_bytes: int
+    calibrated: bool
+    review: float
+    flag: float
+    model: str
+    notice: str | None
+
+
+def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    assets = {path.name: path for path in PAGE.iterdir() if path.suffix in _TYPES}
+
+    @router.get("/")
+    async def page() -> Response:
+        return FileResponse(PAGE / "review.html")
+
+    @router.get("/page/{name}")
+    async def asset(name: str) -> Response:
+        if name not in assets:
+            raise Refusal(404, "there is no such file.")
+        return FileResponse(assets[name], media_type=_TYPES[assets[name].suffix])
+
+    @router.get("/review/setup")
+    def setup(request: Request) -> Setup:
+        model = live.model
+        return Setup(
+            request.user.name,
+            model.labels,
+            model.harmless,
+            feedback.by_author,
+            feedback.trains,
+            limits.UPLOAD_BYTES,
+            model.calibrated,
+            model.calibration.review,
+            model.calibration.flag,
+            model.name,
+            live.notice(),
+        )
+
+    @router.post("/review/message")
+    async def paste(body: Pasted) -> Item:
+        """Whoever pastes a message wants to see it, so it is queued whatever its verdict."""
+        await run_in_threadpool(feedback.check, body.text, body.author)
+        sent = intake.Sent(body.text, author=body.author or None)
+        sent = replace(sent, identity=intake.identity_of(sent.text, sent.author))
+        with live.use() as model:
+            verdicts = await model.predict([sent.text])
+
+        def queue() -> Item:
+            (number,) = intake.take(feedback.database, [sent], verdicts, model.harmless, True)
+            with feedback.database.read() as connection:
+                return load_one(connection, number or 0)
+
+        return await run_in_threadpool(queue)
+
+    return router

@@ -1,0 +1,1 @@
+"""The model that answers now, and how requests reach it."""

@@ -1,0 +1,129 @@
+"""The model that is in a folder now."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from upstander_common.errors import UpstanderError
+from upstander_common.formats.choice import choice
+from upstander_common.formats.folders import MODEL, PERSONAL
+from upstander_detector.evaluation.calibration import calibration_path
+from upstander_detector.model.personal_folder import in_place_of
+from upstander_moderation.http.metrics import Metrics
+from upstander_moderation.scoring.model import Model, files_of
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 60
+
+_log = logging.getLogger("upstander.serve")
+
+
+class LiveModel:
+    """Guarantee: one version answers the whole of a request, and stays until it has.
+
+    A version that cannot be loaded leaves the last one in service, and sets `stale`. Unless
+    `shared` is set, a site's personal model answers in place of the one that it was fitted to.
+    """
+
+    def __init__(self, folder: Path, metrics: Metrics, shared: bool = False) -> None:
+        self._folder, self._metrics = folder, metrics
+        self._personal = [] if shared or folder.name != MODEL else [folder.parent / PERSONAL]
+        self._tried = self._stamp()
+        self.model = self._load()
+        self._announce()
+        self.stale = False
+        self._retry_at = 0.0
+        self._lock = threading.Lock()
+        self._users = Counter({self.model: 0})
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    @contextmanager
+    def use(self) -> Iterator[Model]:
+        with self._lock:
+            model = self.model
+            self._users[model] += 1
+        try:
+            yield model
+        finally:
+            with self._lock:
+                self._users[model] -= 1
+
+    def notice(self) -> str | None:
+        """That a new model waits for the site's approval, and why."""
+        try:
+            return choice(self._folder.parent).notice if self._folder.name == MODEL else None
+        except UpstanderError as error:
+            return str(error)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watcher.join()
+        for model in self._users:
+            model.close()
+
+    def _watch(self) -> None:
+        before = self._tried
+        while not self._closing.wait(_POLL_SECONDS):
+            self._retire()
+            now = self._stamp()
+            broken = (self.stale or not self.model.alive) and time.monotonic() >= self._retry_at
+            # Files that moved since the last look may still be being copied.
+            if now == before and (now != self._tried or broken):
+                self._reload(now)
+            before = now
+
+    def _load(self) -> Model:
+        return Model(in_place_of(self._folder) if self._personal else self._folder, self._metrics)
+
+    def _reload(self, stamp: object) -> None:
+        try:
+            model = self._load()
+        except (UpstanderError, OSError) as error:
+            _log.warning("Kept %s, since the new model cannot be used: %s", self.model.name, error)
+            self._metrics.reloads.labels("failed").inc()
+            self._tried, self.stale = stamp, True
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return
+        if self._stamp() != stamp:
+            model.close()  # Its two processes may have read different files.
+            return
+        with self._lock:
+            self.model, self._users[model] = model, 0
+        self._tried, self.stale, self._retry_at = stamp, False, 0.0
+        self._metrics.reloads.labels("loaded").inc()
+        self._announce()
+
+    def _announce(self) -> None:
+        model, path = self.model, calibration_path(self.model.folder)
+        _log.info(
+            "Loaded %s from %s, with %s: review from a harm of %.3g, and flag from %.3g.",
+            model.name,
+            model.folder,
+            "this site's calibration" if model.calibrated else "no calibration of this site's",
+            model.calibration.review,
+            model.calibration.flag,
+        )
+        if path.exists() and not model.calibrated:
+            _log.warning("%s is not this model's. Run upstander calibrate again.", path)
+
+    def _retire(self) -> None:
+        with self._lock:
+            idle = [m for m, users in self._users.items() if m is not self.model and not users]
+            for model in idle:
+                del self._users[model]
+        for model in idle:
+            model.close()
+
+    def _stamp(self) -> object:
+        # A file can go between the listing and the look at it.
+        with suppress(OSError):
+            folders = (self._folder, *self._personal)
+            found = [(path, path.stat()) for folder in folders for path in files_of(folder)]
+            return [(path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in found]
+        return None

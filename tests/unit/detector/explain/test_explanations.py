@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from lime.lime_base import LimeBase
+from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from tests.fitted import save_fitted
+from upstander import Detector, UpstanderError
+from upstander_detector.detector import Explanation
+from upstander_detector.explain.drivers import drivers
+from upstander_detector.explain.lime import RIDGE, fit, lime, perturbations
+from upstander_detector.explain.page import Finding, explained_part, quality, verdict_page
+from upstander_detector.explain.words import Passage, Word
+from upstander_detector.text.normalise import normalise
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory, make_plan):
+    return Detector.load(save_fitted(tmp_path_factory.mktemp("explained") / "model", make_plan()))
+
+
+def passage(text):
+    return Passage(text, normalise(text), normalise(text).text)
+
+
+def log_odds(detector, text):
+    (verdict,) = detector.predict(text)
+    return np.log(verdict.scores["rude"] / verdict.scores["none"])
+
+
+def test_lime_recovers_a_linear_score_and_removes_a_repeated_word_everywhere():
+    true = {"one": 2.0, "two": -1.0, "three": 0.5, **dict.fromkeys(["aa", "bb", "cc", "dd"], 0.0)}
+    words = passage("One two aa bb three cc one dd")
+
+    def score(texts):
+        return np.array([sum(map(true.get, set(text.lower().split()))) for text in texts])
+
+    weights, r2 = lime(words, score)
+    assert weights == pytest.approx([2, -1, 0, 0, 0.5, 0, 0], abs=0.01)
+    assert r2 > 0.999
+    assert [word.word for word in words.words(weights)[:3]] == ["One", "one", "two"]
+
+
+def test_in_a_short_message_two_words_that_are_each_enough_share_the_weight():
+    def score(texts):
+        return np.array([4.0 * ("nobody" in text or "loser" in text) for text in texts])
+
+    weights, _ = lime(passage("nobody wants you here loser"), score)
+    assert weights == pytest.approx([2, 0, 0, 0, 2], abs=0.01)
+
+
+@pytest.mark.parametrize("terms", [1, 2, 5, 6, 7, 8, 9, 30, 256])
+def test_no_perturbation_comes_twice_and_there_are_more_than_weights(terms):
+    kept = perturbations(terms)
+    assert len(np.unique(kept, axis=0)) == len(kept) > terms
+    assert kept[0].all()
+
+
+def test_the_weights_are_the_lime_packages_and_r2_is_that_of_leaving_each_sample_out():
+    kept, dice = perturbations(12), np.random.default_rng(0)
+    scores, samples = np.tanh(~kept @ dice.normal(size=12)), kept.astype(float)
+    _, theirs, _, _ = LimeBase(np.ones_like).explain_instance_with_data(
+        samples, scores[:, None], np.zeros(len(kept)), 0, 12, "none", Ridge(RIDGE)
+    )
+    weights, r2 = fit(kept, scores)
+    assert weights == pytest.approx([weight for _, weight in sorted(theirs)])
+    held_out = cross_val_predict(Ridge(RIDGE), samples, scores, cv=LeaveOneOut())
+    assert r2 == pytest.approx(r2_score(scores, held_out))
+
+
+def test_r2_is_not_raised_by_fitting_noise():
+    kept = perturbations(40)
+    assert fit(kept, np.random.default_rng(0).normal(size=len(kept)))[1] < 0
+
+
+@pytest.mark.parametrize("method", ["lime", "ig"])
+def test_both_methods_find_the_telling_word_and_repeat_themselves(detector, method):
+    text = "you are &quot;really the STUUUPID today"
+    found = detector.explain(text, method)
+    assert (found.label, found.words[0].word) == ("rude", "STUUUPID")
+    assert found.words[0].weight > 0
+    assert all(text[word.start : word.end] == word.word for word in found.words)
+    assert found == detector.explain(text, method)
+    assert (found.completeness_error is None) == (method == "lime")
+
+
+def test_integrated_gradients_add_up_and_leave_the_model_as_it_was(detector, monkeypatch):
+    text = "you are the idiot today"
+    before, found = log_odds(detector, text), detector.explain(text, "ig")
+    assert log_odds(detector, text) == before
+    assert 0 <= found.completeness_error < 0.05
+    # Texts with as many tokens have nearly one baseline, so the sums differ as the scores do.
+    other = "you are the loser today"
+    total = sum(w.weight for w in found.words)
+    total -= sum(w.weight for w in detector.explain(other, "ig").words)
+    gap = before - log_odds(detector, other)
+    assert abs(gap) > 0.2
+    assert total == pytest.approx(gap, abs=0.1)
+    monkeypatch.setattr("upstander_detector.explain.gradients._STEPS", (2,))
+    assert detector.explain(text, "ig").completeness_error > found.completeness_error + 1e-4
+
+
+@pytest.mark.parametrize("method", ["lime", "ig"])
+@pytest.mark.parametrize(("text", "words"), [("?!", 0), ("idiot", 1), ("[SEP] \ud800", 1)])
+def test_a_message_of_one_word_or_none_is_explained(detector, method, text, words):
+    found = detector.explain(text, method)
+    assert len(found.words) == words
+    assert np.isfinite([found.r2, *(word.weight for word in found.words)]).all()
+
+
+def test_an_unknown_method_is_refused(detector):
+    with pytest.raises(UpstanderError, match="lime or ig"):
+        detector.explain("hello", "shap")
+
+
+def explained(label, **weights):
+    return Explanation(label, 1.0, [Word(word, 0, 1, weight) for word, weight in weights.items()])
+
+
+def test_drivers_are_neither_the_commonest_words_nor_the_rarest():
+    found = [explained("rude", the=0.5, thanks=-1) for _ in range(100)]
+    found += [explained("rude", IDIOT=3), *[explained("rude", idiot=3)] * 3]
+    table = drivers([*found, explained("rude", once=4)], ["none", "rude"])
+    assert [(w.word, w.messages, w.weight) for w in table["rude"].words] == [
+        ("idiot", 4, 3),
+        ("the", 100, 0.5),
+        ("once", 1, 4),
+    ]
+    assert (table["rude"].messages, table["none"].messages) == (105, 0)
+
+
+def test_a_word_keeps_its_vowel_signs_apostrophes_and_asterisks():
+    words = passage("हिन्दी don't f**k *so* @bob 😂").words(np.zeros(6))
+    assert [word.word for word in words] == ["हिन्दी", "don't", "f**k", "so", "@bob", "😂"]
+
+
+def test_only_a_long_message_is_said_to_be_explained_in_part(detector):
+    short, long = '"you idiot!" &amp;', "thanks friend today " * 40 + "you stupid idiot loser"
+    assert explained_part(short, detector.explain(short)) == (0, len(short))
+    found = detector.explain(long)
+    start, end = explained_part(long, found)
+    assert (len(long[start:end].split()), end) == (24, len(long))
+    assert b"that passage" in verdict_page(long, Finding.of(detector, long, found))
+
+
+def test_a_poor_fit_or_one_that_cannot_be_measured_is_put_in_words():
+    words = [Word("a", 0, 1, 1.0), Word("b", 2, 3, 1.0)]
+    assert quality(Explanation("rude", 0.95, words)) == "LIME's fit: R² = 0.95."
+    assert "rough guide" in quality(Explanation("rude", 0.4, words))
+    assert "too few" in quality(Explanation("rude", 0.0, words[:1]))
+    assert "no words" in quality(Explanation("rude", 0.0, []))

@@ -1,0 +1,23 @@
+"""After a run: the site's own model, fitted again. Nothing of it leaves."""
+
+from upstander_client.site.folder import Site
+from upstander_common.formats.folders import MODEL, PERSONAL
+from upstander_common.formats.model_folder import load_model
+from upstander_detector.local.personal import Labelling, ShardOf, personalise, starts
+from upstander_detector.model import starters
+
+
+def refresh(site: Site) -> bool:
+    """For a model on a starter. It keeps the plan's labels. False if it did not."""
+    plan, vector = load_model(site.folder / MODEL)
+    model = plan.model
+    examples = [e for e in site.data.examples if e.labels <= set(model.known_labels)]
+    if site.policy.public or not examples or not starters.among(model.members):
+        return False
+    candidates = starts((plan, vector), ShardOf(examples, site.features))
+    targets = candidates["shared"].recipe.targets(examples, site.settings.labels)
+    labelling = Labelling(model.labels, model.harmless_labels, targets[:, : len(model.labels)])
+    personal = personalise(candidates, examples, labelling, plan.resolved.run)
+    personal.save(site.folder / PERSONAL)
+    site.log.info("%s It is in %s, and stays here.", personal.about.summary, site.folder / PERSONAL)
+    return True

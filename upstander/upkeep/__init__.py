@@ -1,0 +1,1 @@
+"""Erasing, backing up, restoring, and looking after a folder's models."""

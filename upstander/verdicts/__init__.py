@@ -1,0 +1,1 @@
+"""A detector over a file: scoring, calibrating and personalising."""
