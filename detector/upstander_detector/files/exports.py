@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from upstander_detector.files.json_records import OUTER
-from upstander_detector.files.repair import readable
+from upstander_detector.text.readable import readable
 
 
 @dataclass(frozen=True)

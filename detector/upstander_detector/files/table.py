@@ -16,8 +16,8 @@ from upstander_detector.files.exports import ORIGIN_COLUMNS, Origin
 from upstander_detector.files.header import Columns
 from upstander_detector.files.json_records import Record, field
 from upstander_detector.files.reading import Reading
-from upstander_detector.files.repair import readable
 from upstander_detector.files.source import Source
+from upstander_detector.text.readable import readable
 
 log = logging.getLogger("upstander.data")
 

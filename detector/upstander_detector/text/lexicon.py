@@ -13,7 +13,21 @@ _UNKNOWN_LETTER = 2.6
 @cache
 def ranks() -> dict[str, int]:
     """Each word's place, from 1 for the most common."""
-    lines = Path(__file__).with_name("words.txt").read_text("ascii").splitlines()
+    return _listed("words.txt")
+
+
+@cache
+def harsh() -> dict[str, int]:
+    """The words that people hide from filters, likeliest first. They decide no verdict."""
+    return _listed("harsh.txt")
+
+
+def is_word(letters: str) -> bool:
+    return (word := letters.lower()) in ranks() or word in harsh()
+
+
+def _listed(name: str) -> dict[str, int]:
+    lines = Path(__file__).with_name(name).read_text("ascii").splitlines()
     words = (word for line in lines if not line.startswith("#") for word in line.split())
     return {word: rank for rank, word in enumerate(words, 1)}
 

@@ -3,19 +3,19 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import pairwise
 
 import emoji
 
-from upstander_detector.text.disguises import Edit
 from upstander_detector.text.disguises.digits import digits
 from upstander_detector.text.disguises.enclosed import enclosed
 from upstander_detector.text.disguises.invisible import invisible
 from upstander_detector.text.disguises.joined import joined
 from upstander_detector.text.disguises.look_alikes import look_alikes
 from upstander_detector.text.disguises.spacing import spacing
+from upstander_detector.text.edits import Edit, replacing
+from upstander_detector.text.edits import Normalised as Normalised
 
 _ENTITY = re.compile(r"&(?:amp;){0,3}(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
 # Putting marks in order takes quadratic time, and no writing piles more of them on a letter.
@@ -38,56 +38,14 @@ _ALWAYS_NAMED, _MOST_NAMED = 50, 150
 _LONGEST_SIGN = 4
 
 
-@dataclass(frozen=True)
-class Normalised:
-    """A normalised text. Its character `i` came from `original[starts[i]:ends[i]]`."""
-
-    text: str
-    starts: list[int]
-    ends: list[int]
-
-    def source(self, start: int, end: int) -> tuple[int, int]:
-        """The span of the original that gave `text[start:end]`."""
-        return self.starts[start], self.ends[end - 1]
-
-    def edited(self, edits: Iterable[Edit]) -> "Normalised":
-        """Replace spans, given from left to right."""
-        parts: list[str] = []
-        starts: list[int] = []
-        ends: list[int] = []
-        done = 0
-        for start, end, replacement in edits:
-            if replacement == self.text[start:end]:
-                continue
-            first, last = self.source(start, end)
-            parts += [self.text[done:start], replacement]
-            starts += self.starts[done:start] + [first] * len(replacement)
-            ends += self.ends[done:start] + [last] * len(replacement)
-            done = end
-        if not parts:
-            return self
-        return Normalised(
-            "".join(parts) + self.text[done:], starts + self.starts[done:], ends + self.ends[done:]
-        )
-
-
 def normalise(text: str) -> Normalised:
     """Undo entities, disguises and stretched letters, name emoji, and mask URLs and mentions."""
-    result = Normalised(text, list(range(len(text))), list(range(1, len(text) + 1)))
-    for step in _STEPS:
-        result = result.edited(step(result.text))
-    return result
+    return Normalised.unchanged(text).after(CHARACTERS + WORDS)
 
 
 def identity(normalised: str) -> str:
     """What two normalised texts share when they are the same message."""
     return normalised.casefold()
-
-
-def _replacing(
-    pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str]
-) -> Callable[[str], Iterator[Edit]]:
-    return lambda text: ((*match.span(), replacement(match)) for match in pattern.finditer(text))
 
 
 def _name_emoji(text: str) -> Iterator[Edit]:
@@ -140,18 +98,20 @@ def _close_gap(match: re.Match[str]) -> str:
     return "" if match.start() == 0 or match.end() == len(match.string) else " "
 
 
-_STEPS = (
-    _replacing(_ENTITY, lambda match: html.unescape(re.sub("^&(amp;)+(?=.)", "&", match[0]))),
+CHARACTERS = (
+    replacing(_ENTITY, lambda match: html.unescape(re.sub("^&(amp;)+(?=.)", "&", match[0]))),
     enclosed,
     _name_emoji,
     invisible,
     _usual_forms,
     spacing,
     look_alikes,
-    _replacing(_URL, lambda _: " http "),
+)
+WORDS = (
+    replacing(_URL, " http "),
     digits,
-    _replacing(_MENTION, lambda _: "@user"),
-    _replacing(_STRETCH, _unstretch),
-    _replacing(_GAP, _close_gap),
+    replacing(_MENTION, "@user"),
+    replacing(_STRETCH, _unstretch),
+    replacing(_GAP, _close_gap),
     joined,
 )

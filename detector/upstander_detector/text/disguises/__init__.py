@@ -3,6 +3,3 @@
 What is ambiguous alone, such as "1s" or "a m", is undone only beside a clear case in the same
 message. Nothing but that message and the bundled word list is consulted.
 """
-
-Edit = tuple[int, int, str]
-"""A span, and the text that replaces it."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, product
 
-from upstander_detector.text.disguises import Edit
+from upstander_detector.text.edits import Edit
 from upstander_detector.text.lexicon import ranks
 
 _STAND_FOR = dict(zip("03456789@$+€", "oeasgtbgaste", strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import emoji
 
-from upstander_detector.text.disguises import Edit
+from upstander_detector.text.edits import Edit
 
 _RUN = re.compile(
     "(?:[\u249c-\u24b5\U0001f110-\U0001f129\U0001f150-\U0001f169\U0001f170-\U0001f189"

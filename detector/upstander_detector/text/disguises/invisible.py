@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from upstander_detector.text.disguises import Edit
+from upstander_detector.text.edits import Edit
 
 _INVISIBLE = re.compile(
     "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"

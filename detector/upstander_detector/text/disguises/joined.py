@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from upstander_detector.text.disguises import Edit
+from upstander_detector.text.edits import Edit
 from upstander_detector.text.lexicon import ranks, word_starts
 
 # Tags, names and addresses are joined by right.

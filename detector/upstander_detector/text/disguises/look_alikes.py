@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from string import ascii_letters
 
-from upstander_detector.text.disguises import Edit
+from upstander_detector.text.edits import Edit
 from upstander_detector.text.lexicon import ranks
 
 # Unicode lists only letters that could be mistaken. These can be told apart, yet read as well.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import compress, pairwise
 
-from upstander_detector.text.disguises import Edit
 from upstander_detector.text.disguises.digits import reading
+from upstander_detector.text.edits import Edit
 from upstander_detector.text.lexicon import ranks, word_starts
 
 _LETTER = r"[A-Za-z0-9@$\u00c0-\u058f]"

@@ -7,8 +7,8 @@ import pytest
 from upstander_common.errors import UpstanderError
 from upstander_detector.files.exports import Origin
 from upstander_detector.files.header import Columns
-from upstander_detector.files.repair import readable
 from upstander_detector.files.table import Table
+from upstander_detector.text.readable import readable
 
 NOON = "2024-05-01T12:00:00+00:00"
 SLACK = [
