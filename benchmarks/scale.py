@@ -76,7 +76,7 @@ class IdleSite:
         del frame, request, content
         if len(reply) > codec.LARGE_REPLY_BYTES:
             await stream.write(codec.LARGE_FOLLOWS)
-        for piece in codec.in_pieces(reply, short=True):
+        for piece in codec.in_pieces(reply):
             await stream.write(piece)
         return True
 

@@ -40,7 +40,7 @@ from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
 from upstander_server.lifecycle.checkpoint import Checkpoint
 from upstander_server.lifecycle.retraining import Start, begin_new_run
-from upstander_server.rounds.run import Run
+from upstander_server.run import Run
 
 MONTHS, HOLIDAYS = 24, (10, 11, 22, 23)
 CORPORA = {"davidson": "2", "hatexplain": "normal"}

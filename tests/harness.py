@@ -66,7 +66,8 @@ def until(condition, seconds=120):
 def join(link):
     """Open a site's stream on a channel: the queue of frames to send, and those that come."""
     frames = queue.SimpleQueue()
-    return frames, link.stream_stream(f"/{codec.SERVICE}/{codec.METHOD}")(iter(frames.get, None))
+    call = link.stream_stream(f"/{codec.SERVICE}/{codec.METHOD}")
+    return frames, call(iter(frames.get, None), metadata=codec.GREETING)
 
 
 def edited(plan, **sections):

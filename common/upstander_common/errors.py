@@ -21,6 +21,7 @@ class Reason(IntEnum):
     NOT_FINITE = 9
     OUT_OF_RANGE = 10
     LACKS_CAPACITY = 11
+    NOTHING_NEW = 12
 
     @property
     def words(self) -> str:

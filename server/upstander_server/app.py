@@ -18,7 +18,7 @@ from upstander_server.lifecycle import retraining
 from upstander_server.lifecycle.checkpoint import Checkpoint
 from upstander_server.monitoring.history import LOCK
 from upstander_server.monitoring.monitor import monitoring
-from upstander_server.rounds.run import Run
+from upstander_server.run import Run
 from upstander_server.transport.grid import GrpcGrid
 from upstander_server.transport.sites import SiteGrid, node_of
 from upstander_server.transport.superlink import SuperLinkGrid

@@ -15,6 +15,7 @@ import typer
 from upstander.cli import moderate, parties
 from upstander.cli.options import plan_with_harmless_labels
 from upstander.cli.output import logging_to_stderr, stdout
+from upstander.cli.summary import show_summary
 from upstander_common.errors import UpstanderError
 
 app = typer.Typer()
@@ -118,7 +119,6 @@ def site(folder: Path, explain: int = 3) -> None:
 
 @app.command()
 def conclude(out: Path, data: Path) -> None:
-    from upstander.cli.federate import show_summary
     from upstander_common.formats.folders import AUTHORITY, MODEL, REPORT
     from upstander_server.monitoring.history import SUMMARY, History
     from upstander_server.monitoring.page import write_report

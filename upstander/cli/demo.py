@@ -12,8 +12,9 @@ import typer
 from upstander.cli import options
 from upstander.cli.detect import show_verdict
 from upstander.cli.explanations import show_finding
-from upstander.cli.federate import show_summary, simulation_defaults
+from upstander.cli.federate import simulation_defaults
 from upstander.cli.output import stderr, stdout
+from upstander.cli.summary import show_summary
 
 _NEW_MESSAGES = (
     "Thanks for the lift home, see you at practice on Thursday!",

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from upstander.cli import compose, enrol, operate, options, parties
-from upstander.cli.output import print_json, print_table, printable, stderr, stdout
+from upstander.cli.output import print_json, printable, stderr, stdout
+from upstander.cli.summary import show_summary
 from upstander_common.errors import UpstanderError
 from upstander_common.task import canonical
 
@@ -138,40 +139,6 @@ def simulate(
     show_summary(summary, out)
     stdout.print(f"The report is {out / 'report.html'}.")
     stdout.print(f'Next: upstander explain --model {shlex.quote(str(out / "model"))} "a message"')
-
-
-def show_summary(summary: dict[str, Any], out: Path) -> None:
-    from upstander_common.formats.model_folder import round_up
-    from upstander_server.monitoring.baselines import comparisons
-    from upstander_server.monitoring.history import History
-    from upstander_server.monitoring.state import state_of
-
-    sites = summary["sites"].values()
-    stdout.print(
-        f"Trained for {summary['rounds']} rounds on {len(sites)} sites in "
-        f"{summary['seconds']:.0f} s. "
-        f"The largest update was {summary['largest_update_bytes']:,} bytes."
-    )
-    if not (state := state_of(History.read(out))).well:
-        stdout.print(printable(state.text))
-    spent = [site["epsilon"] for site in sites]
-    if None not in spent:
-        delta = next(iter(sites))["delta"]
-        stdout.print(
-            f"The most that any site spent: ε = {round_up(max(spent)):g} at δ = {delta:g}."
-        )
-    if own := summary["accuracy"]:
-        stdout.print(
-            f"{own['source'].capitalize()} accuracy: {own['value']:.1%} ± {own['margin']:.1%}."
-        )
-    if test := summary["test"]:
-        stdout.print(
-            f"Test accuracy: {test['accuracy']:.1%} on {test['rows']:,} rows, "
-            f"macro F1 {test['macro_f1']:.3f}."
-        )
-    for title, models, rows in comparisons(summary):
-        stdout.print(f"\n{title}:")
-        print_table(("Site", "Rows", *models), [[*map(printable, row)] for row in rows])
 
 
 def init(

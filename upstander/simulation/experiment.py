@@ -31,7 +31,7 @@ from upstander_detector.files.clean import Example
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.rounds.fitting import calibrate
 from upstander_server.rounds.record import Line
-from upstander_server.rounds.run import Run
+from upstander_server.run import Run
 
 Examples = Sequence[Example]
 Watcher = Callable[[Line, Vector], None]

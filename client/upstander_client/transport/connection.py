@@ -56,6 +56,11 @@ def _converse(app: SiteApp) -> tuple[bool, str]:
         stream = call(iter(replies.get, None), metadata=codec.GREETING)
         try:
             for piece in stream:
+                if not heard and codec.is_outdated(stream.initial_metadata()):
+                    raise UpstanderError(
+                        "the server speaks wire protocol 1, which is no longer spoken. "
+                        "Ask the coordinator to upgrade Upstander."
+                    )
                 heard = True
                 if (frame := pieces.add(piece)) is None:
                     continue
@@ -66,8 +71,7 @@ def _converse(app: SiteApp) -> tuple[bool, str]:
                 del request, answer
                 if len(reply) > codec.LARGE_REPLY_BYTES:
                     replies.put(codec.LARGE_FOLLOWS)
-                short = not codec.is_outdated(stream.initial_metadata())
-                for part in codec.in_pieces(reply, short):
+                for part in codec.in_pieces(reply):
                     replies.put(part)
                 del reply
                 if app.fatal or app.responder.final is not None:

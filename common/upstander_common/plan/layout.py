@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from upstander_common.errors import UpstanderError
 from upstander_common.plan import PhaseName, Plan
-from upstander_common.wire.compression import compressed_bytes
+from upstander_common.plan.sizes import compressed_bytes
 
 Vector = NDArray[np.float32]
 

@@ -15,7 +15,7 @@ from upstander_common.wire.wire_pb2 import Piece, Reply, Request
 SERVICE = "upstander.v1.Federation"
 METHOD = "Join"
 DESCRIBE = "Describe"
-# Each end names the requests and plans that it understands. The first release named none.
+# Each end greets the other with its protocol. One that names none speaks protocol 1.
 PROTOCOL_KEY, PROTOCOL = "upstander-protocol", 2
 GREETING = ((PROTOCOL_KEY, str(PROTOCOL)),)
 MAX_REQUEST_BYTES = 4 * MAX_VALUES + 10_000_000
@@ -69,26 +69,25 @@ class Pieces:
         return b"".join(parts)
 
 
-def in_pieces(frame: bytes, short: bool = False) -> Iterator[bytes]:
-    """`short` pieces are for any peer but the first release. A ping then waits behind one piece
-    and not a whole update, so a slow link is not taken for a dead one. And the last piece is
-    small, because gRPC keeps what it last wrote to a connection until it next writes there.
+def in_pieces(frame: bytes) -> Iterator[bytes]:
+    """A ping then waits behind one piece and not a whole update, so a slow link is not taken for a
+    dead one. The last piece is small, because gRPC keeps what it last wrote to a connection until
+    it next writes there.
     """
-    most = LARGE_REPLY_BYTES if short else PIECE_BYTES
-    if len(frame) <= most:
+    if len(frame) <= LARGE_REPLY_BYTES:
         yield frame
         return
     # Each piece costs a round trip, and a whole encoder needs a fast link anyway.
-    start, size = 0, _SHORT_PIECE_BYTES if short and len(frame) <= PIECE_BYTES else PIECE_BYTES
-    while len(frame) - start > most:
+    start, size = 0, _SHORT_PIECE_BYTES if len(frame) <= PIECE_BYTES else PIECE_BYTES
+    while len(frame) - start > LARGE_REPLY_BYTES:
         yield Piece(data=frame[start : start + size]).SerializeToString()
         start += size
     yield Piece(data=frame[start:], last=True).SerializeToString()
 
 
-def is_outdated(metadata: Iterable[tuple[str, str]]) -> bool:
-    """Whether the peer that opened or answered a stream with this is of the first release."""
-    return dict(metadata).get(PROTOCOL_KEY, "1") in map(str, range(PROTOCOL))
+def is_outdated(greeting: Iterable[tuple[str, str]]) -> bool:
+    """A server can make a client of protocol 1 spend more ε than that client prints."""
+    return dict(greeting).get(PROTOCOL_KEY, "1") in map(str, range(PROTOCOL))
 
 
 def new_message(content: RecordDict, node: int, message_type: str, message_id: str = "") -> Message:

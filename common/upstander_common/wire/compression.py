@@ -11,29 +11,22 @@ from numpy.typing import NDArray
 
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Federation
-
-_BLOCK = 256
-
-
-def compressed_bytes(federation: Federation, size: int) -> int:
-    kept = _kept(federation, size)
-    values = kept + 4 * math.ceil(kept / _BLOCK) if federation.bits == 8 else 4 * kept
-    return _position_bytes(kept, size) + values
+from upstander_common.plan.sizes import BLOCK, compressed_bytes, kept_values, position_bytes
 
 
 def compress(federation: Federation, update: NDArray[np.float32]) -> bytes:
-    size, kept, positions = len(update), _kept(federation, len(update)), b""
+    size, kept, positions = len(update), kept_values(federation, len(update)), b""
     if kept < size:
         chosen = np.zeros(size, bool)
         chosen[np.argpartition(np.abs(update), -kept)[-kept:]] = True
-        listed = _position_bytes(kept, size) == 4 * kept
+        listed = position_bytes(kept, size) == 4 * kept
         positions = (
             np.flatnonzero(chosen).astype("<u4") if listed else np.packbits(chosen)
         ).tobytes()
         update = update[chosen]
     if federation.bits == 32:
         return positions + update.astype("<f4").tobytes()
-    blocks = np.pad(update, (0, -kept % _BLOCK)).reshape(-1, _BLOCK)
+    blocks = np.pad(update, (0, -kept % BLOCK)).reshape(-1, BLOCK)
     scales = np.maximum(np.abs(blocks).max(1, keepdims=True) / 127, np.finfo(np.float32).tiny)
     steps = np.rint(blocks / scales).astype(np.int8).ravel()[:kept]
     return b"".join((positions, scales.astype("<f4").tobytes(), steps.tobytes()))
@@ -43,15 +36,15 @@ def expand(federation: Federation, data: bytes, size: int) -> NDArray[np.float32
     """The values may be anything, so the caller checks that they are finite."""
     if len(data) != compressed_bytes(federation, size):
         raise Rejected(Reason.MISSHAPEN)
-    kept = _kept(federation, size)
-    start = _position_bytes(kept, size)
+    kept = kept_values(federation, size)
+    start = position_bytes(kept, size)
     if federation.bits == 32:
         values = np.frombuffer(data, "<f4", kept, start)
     else:
-        scales = np.frombuffer(data, "<f4", math.ceil(kept / _BLOCK), start)
+        scales = np.frombuffer(data, "<f4", math.ceil(kept / BLOCK), start)
         with np.errstate(all="ignore"):
             values = np.frombuffer(data, np.int8, kept, start + scales.nbytes)
-            values = values * scales.repeat(_BLOCK)[:kept]
+            values = values * scales.repeat(BLOCK)[:kept]
     if kept == size:
         return values.astype(np.float32)
     if start == 4 * kept:
@@ -68,12 +61,3 @@ def expand(federation: Federation, data: bytes, size: int) -> NDArray[np.float32
 def left_over(federation: Federation, update: NDArray[np.float32]) -> NDArray[np.float32]:
     """What compression leaves out. Error feedback adds it to the site's next update."""
     return update - expand(federation, compress(federation, update), len(update))
-
-
-def _kept(federation: Federation, size: int) -> int:
-    return math.ceil(federation.top_k * size)
-
-
-def _position_bytes(kept: int, size: int) -> int:
-    """A list of positions or a bit for each value, whichever is shorter."""
-    return 0 if kept == size else min(4 * kept, math.ceil(size / 8))

@@ -16,8 +16,8 @@ from upstander_common.formats.folders import PLAN, ROUNDS, SERVER, ServerSetting
 from upstander_common.plan import ResolvedPlan
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.monitoring.lineage import ancestors
-from upstander_server.monitoring.notes import Ancestor, Notes, SiteNote
 from upstander_server.monitoring.spending import on_joining, spent
+from upstander_server.rounds.notes import Ancestor, Notes, SiteNote
 from upstander_server.rounds.record import Line, read_rounds, used_in
 from upstander_server.transport.sites import node_of
 

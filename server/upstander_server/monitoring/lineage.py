@@ -6,7 +6,7 @@ from pathlib import Path
 from upstander_common.formats import versions
 from upstander_common.formats.folders import PLAN, ROUNDS
 from upstander_common.plan import ResolvedPlan
-from upstander_server.monitoring.notes import Ancestor, Notes
+from upstander_server.rounds.notes import Ancestor, Notes
 from upstander_server.rounds.record import read_rounds, used_in
 
 

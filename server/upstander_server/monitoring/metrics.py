@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from upstander_server.monitoring.history import History
-from upstander_server.monitoring.notes import now
 from upstander_server.monitoring.state import Name, state_of
+from upstander_server.rounds.notes import now
 
 
 def exposition(history: History) -> bytes:

@@ -12,13 +12,13 @@ from upstander_common.formats import versions
 from upstander_common.formats.files import RUN_REPORT
 from upstander_common.formats.folders import REPORT, ServerSettings
 from upstander_server.lifecycle.checkpoint import Progress
-from upstander_server.monitoring.activity import Activity
 from upstander_server.monitoring.history import History
 from upstander_server.monitoring.lineage import ancestors
-from upstander_server.monitoring.notes import Notes, now
 from upstander_server.monitoring.page import render
 from upstander_server.monitoring.state import State, state_of
 from upstander_server.monitoring.status import status_page
+from upstander_server.rounds.activity import Activity
+from upstander_server.rounds.notes import Notes, now
 from upstander_server.transport.grid import HopelessError
 
 log = logging.getLogger("upstander.server")

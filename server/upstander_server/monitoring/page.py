@@ -14,8 +14,8 @@ from upstander_common.formats.model_folder import round_up
 from upstander_server.monitoring import charts, figures
 from upstander_server.monitoring.baselines import compared
 from upstander_server.monitoring.history import History
-from upstander_server.monitoring.notes import Ancestor
 from upstander_server.monitoring.state import counted, moment, remarks, standing, state_of
+from upstander_server.rounds.notes import Ancestor
 from upstander_server.rounds.record import used_in
 
 _SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from upstander_common.errors import Reason
 from upstander_server.monitoring.history import History, SiteHistory
-from upstander_server.monitoring.notes import EarlyEnd, Purpose, Wait
+from upstander_server.rounds.notes import EarlyEnd, Purpose, Wait
 
 _NAMES_SHOWN = 10
 _RANGES_SHOWN = 8

@@ -13,7 +13,7 @@ from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import messages
 from upstander_common.wire.codec import new_message
 from upstander_common.wire.messages import Ask
-from upstander_server.monitoring.activity import Activity
+from upstander_server.rounds.activity import Activity
 from upstander_server.transport.sites import SiteGrid
 
 log = logging.getLogger("upstander.server")

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,11 +18,16 @@ from upstander_common.certificates import (
 )
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import CERTIFICATE, SERVER, Credentials, ServerSettings
+from upstander_common.wire import codec
 
 log = logging.getLogger("upstander.server")
 
 CALLS_A_MINUTE = 120
 _REMINDER_SECONDS = 86_400
+_UPGRADE = (
+    "this site speaks wire protocol 1, under which its epsilon can be made false. Upgrade "
+    "Upstander at this site. Its folder and its ledger carry on as they are."
+)
 
 Refusal = tuple[grpc.StatusCode, str]
 
@@ -70,6 +76,12 @@ class Admission:
             return grpc.StatusCode.RESOURCE_EXHAUSTED, problem
         calls.append(now)
         return self.objection(certificate)
+
+    def greet(self, name: str, greeting: Iterable[tuple[str, str]]) -> Refusal | None:
+        if not codec.is_outdated(greeting):
+            return None
+        self._remind(f"Refused {name}: it speaks wire protocol 1. Ask that site to upgrade.")
+        return grpc.StatusCode.PERMISSION_DENIED, _UPGRADE
 
     def _stamp(self) -> list[tuple[int, int]]:
         paths = (self._folder / name for name in (SERVER, CERTIFICATE))

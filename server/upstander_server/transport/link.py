@@ -1,7 +1,6 @@
 """One site's stream. All of this runs on the grid's event loop."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,16 +10,11 @@ import grpc
 from cryptography import x509
 from flwr.app import Message, MetricRecord, RecordDict
 
-from upstander_common.certificates import common_name
 from upstander_common.errors import Reason, Rejected
 from upstander_common.wire import codec
-from upstander_common.wire.messages import Ask
 from upstander_server.transport.admission import Refusal
 
-log = logging.getLogger("upstander.server")
-
 TRANSFERS_AT_ONCE = 16
-_UPGRADE = "this plan needs a newer Upstander than this site runs. Upgrade Upstander at this site."
 _PATIENCE_SECONDS = 1.0
 
 
@@ -74,7 +68,6 @@ class Link:
     ) -> None:
         self.certificate, self.expires = certificate, certificate.not_valid_after_utc
         self._stream, self._max_bytes, (self._writes, self._reads) = stream, max_bytes, windows
-        self._outdated = codec.is_outdated(stream.invocation_metadata())
         self._waiting: deque[Exchange] = deque()
         self._current: Exchange | None = None
         self._ready = asyncio.Event()
@@ -127,7 +120,7 @@ class Link:
         if not exchange.given_up:
             self._current = exchange
             frame = codec.encode_request(exchange.request, exchange.number)
-            for piece in codec.in_pieces(frame, short=not self._outdated):
+            for piece in codec.in_pieces(frame):
                 await self._stream.write(piece)
         leave()
 
@@ -157,15 +150,7 @@ class Link:
             self.close((grpc.StatusCode.RESOURCE_EXHAUSTED, f"the reply was {error.reason.words}."))
             return False
         self._current = None
-        exchange.settle(outcome := self._decode(whole, exchange.number))
-        joining = exchange.request.metadata.message_type == Ask.JOIN
-        if self._outdated and joining and outcome is Reason.REFUSED:
-            log.warning(
-                "%s runs an older Upstander, and refused this plan. Unless its policy is the "
-                "cause, ask that site to upgrade.",
-                common_name(self.certificate),
-            )
-            self.close((grpc.StatusCode.PERMISSION_DENIED, _UPGRADE))
+        exchange.settle(self._decode(whole, exchange.number))
         return True
 
     def _decode(self, frame: bytes, number: int) -> RecordDict | Reason:

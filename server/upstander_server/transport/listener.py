@@ -120,6 +120,8 @@ class Listener:
     async def _join(self, _: object, stream: Any) -> None:
         certificate = await self._admitted(stream)
         name = common_name(certificate)
+        if refusal := self._admission.greet(name, stream.invocation_metadata()):
+            await stream.abort(*refusal)
         # The newer connection wins: the older may be a dead link that is not yet noticed.
         if older := self.links.get(name):
             older.close((grpc.StatusCode.ABORTED, "another client connected as this site."))

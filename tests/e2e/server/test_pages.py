@@ -52,7 +52,7 @@ def test_the_page_the_log_the_metrics_and_the_report_follow_a_run_alike(
     federation, page, cli, caplog, monkeypatch
 ):
     caplog.set_level("INFO", "upstander")
-    monkeypatch.setattr("upstander_server.monitoring.activity.SLOW_SECONDS", 0.2)
+    monkeypatch.setattr("upstander_server.rounds.activity.SLOW_SECONDS", 0.2)
     fed = federation("federation.rounds=6", "federation.start_timeout=1000", public_site=True)
     folder, odd, kit = fed.out / "server", fed.out / "odd", fed.out / "kit.toml"
     enrolment.request(odd, HOSTILE)

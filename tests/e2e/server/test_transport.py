@@ -90,3 +90,13 @@ def test_connections_past_the_limit_are_refused(federation, monkeypatch):
     for link in links:
         link.close()
     assert len(links) == 4
+
+
+@pytest.mark.parametrize("greeting", [(), ((codec.PROTOCOL_KEY, "1"),)])
+def test_a_site_that_speaks_protocol_1_is_told_to_upgrade_and_asked_nothing(
+    served, greeting, caplog
+):
+    with channel(served) as link, pytest.raises(grpc.RpcError, match="Upgrade Upstander") as error:
+        next(link.stream_stream(f"/{codec.SERVICE}/{codec.METHOD}")(iter([]), metadata=greeting))
+    assert error.value.code() is grpc.StatusCode.PERMISSION_DENIED
+    assert "Refused site-01: it speaks wire protocol 1" in caplog.text

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from tests.tiny import messages as rows
 from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.plan import Federation
+from upstander_common.plan.sizes import compressed_bytes
 from upstander_common.wire import messages
-from upstander_common.wire.compression import compress, compressed_bytes, expand
+from upstander_common.wire.compression import compress, expand
 from upstander_common.wire.messages import Ask
 
 SETTINGS = st.builds(

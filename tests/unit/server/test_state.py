@@ -1,6 +1,6 @@
-from upstander_server.monitoring.activity import Activity
-from upstander_server.monitoring.notes import Notes
 from upstander_server.monitoring.state import listed, ranges
+from upstander_server.rounds.activity import Activity
+from upstander_server.rounds.notes import Notes
 
 
 def test_long_lists_of_sites_and_rounds_stay_short_and_lose_no_count():

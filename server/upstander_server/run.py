@@ -22,16 +22,16 @@ from upstander_server.lifecycle.delivery import conclude
 from upstander_server.lifecycle.receipts import updates_received
 from upstander_server.lifecycle.retraining import inherited_weights, parent_request
 from upstander_server.monitoring import spending
-from upstander_server.monitoring.activity import Activity, WatchedGrid
-from upstander_server.monitoring.notes import EarlyEnd, Notes
 from upstander_server.rounds import record
+from upstander_server.rounds.activity import Activity, WatchedGrid
 from upstander_server.rounds.evaluation import Plateau, ask_for_vectors, measure
 from upstander_server.rounds.fitting import select_features
+from upstander_server.rounds.notes import EarlyEnd, Notes
 from upstander_server.rounds.roster import Roster, TooFewSitesError
-from upstander_server.rounds.secure_round import secure_round
 from upstander_server.rounds.selection import REST_ROUNDS, Selection
 from upstander_server.strategies import STRATEGIES
 from upstander_server.strategies.fedavg import FedAvg
+from upstander_server.strategies.secure_round import secure_round
 from upstander_server.transport.grid import HopelessError
 from upstander_server.transport.sites import SiteGrid
 

@@ -12,7 +12,7 @@ from flwr.app import Message
 from upstander_common.errors import Reason
 from upstander_common.plan import PhaseName
 from upstander_common.wire.messages import Ask
-from upstander_server.monitoring.notes import (
+from upstander_server.rounds.notes import (
     Absence,
     EarlyEnd,
     Exit,
