@@ -2,13 +2,10 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from upstander_client.privacy.ledger import Ledger
-from upstander_client.privacy.policy import Policy
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.folders import LEDGER, POLICY, SITE
 from upstander_detector.model import starters
 from upstander_detector.text.normalise import normalise
 from upstander_moderation.queue import retention
@@ -37,21 +34,20 @@ def folder_for(model: Path, folder: Path | None = None) -> Path:
 class Feedback:
     """Guarantee: a correction never holds its author's name."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, trains: bool = False, pseudonym: Callable[[str], str] | None = None
+    ) -> None:
+        """A folder `trains` if runs read it. It has a `pseudonym` if their unit is the author."""
         if folder.exists() and not folder.is_dir():
             raise UpstanderError(f"{folder} is not a folder. Give the folder for corrections.")
         self.folder, self.store = folder, Store(folder)
         self.database = self.store.database
-        policy = Policy.read(folder / POLICY) if (folder / SITE).is_file() else None
-        self.trains = policy is not None and not policy.public
-        self.by_author = policy is not None and self.trains and policy.unit == "author"
-        # Only its key is used, so moderation goes on while an old copy waits to be recovered.
-        self._ledger = Ledger(folder / LEDGER, mending=True) if self.by_author else None
+        self.trains, self.by_author, self._pseudonym = trains, bool(pseudonym), pseudonym
 
     def pseudonym(self, author: str) -> str:
         """As the site's client makes it from its file, so that both count as one author."""
         name = folded(author)
-        return self._ledger.pseudonym(name) if self._ledger and name else ""
+        return self._pseudonym(name) if self._pseudonym and name else ""
 
     def check(self, text: str, author: str) -> None:
         """Refuses a message whose correction no run could use."""

@@ -149,10 +149,9 @@ def delete(
 
 def _existing(folder: Path) -> "Feedback":
     from upstander_common.formats.folders import SITE
-    from upstander_moderation.feedback import Feedback
     from upstander_moderation.store.database import FEEDBACK
 
-    kept = Feedback(folder)
+    kept = team.opened(folder)
     if not (kept.database.exists or (folder / SITE).is_file()):
         raise UpstanderError(f"{folder} has no {FEEDBACK}. Give the folder that serve's log names.")
     kept.store.count()  # A damaged file is refused before anything is printed.

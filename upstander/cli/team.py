@@ -29,12 +29,12 @@ DatabaseUrl = Annotated[
 
 
 def opened(folder: Path, database: str | None = None) -> "Feedback":
-    from upstander_moderation.feedback import Feedback
+    from upstander.sites.moderation import feedback_of
     from upstander_moderation.store.moving import relocate
 
     if database:
         relocate(folder, database)
-    return Feedback(folder)
+    return feedback_of(folder)
 
 
 @accounts.command()

@@ -12,7 +12,7 @@ from typing import Any
 from starlette.datastructures import Headers, QueryParams
 from starlette.types import Scope
 
-from upstander_moderation.http.refusal import BATCH, OPENAI, PERSPECTIVE, Refusal
+from upstander_moderation.refusal import BATCH, OPENAI, PERSPECTIVE, Refusal
 from upstander_moderation.store import StoreError
 from upstander_moderation.store.accounts import LOCAL_USER, TOKEN_HOLDER, Accounts, Caller
 

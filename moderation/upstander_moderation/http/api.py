@@ -12,12 +12,12 @@ from upstander_detector.detector import Explanation, Verdict
 from upstander_detector.model.personal_folder import is_personal
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.http.metrics import Metrics
-from upstander_moderation.http.refusal import Refusal
 from upstander_moderation.http.spreadsheet import csv_lines
-from upstander_moderation.http.text import Message, Text
+from upstander_moderation.metrics import Metrics
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.store import Correction
+from upstander_moderation.strings import Message, Text
 
 
 class OneMessage(BaseModel):

@@ -10,7 +10,7 @@ from upstander_moderation import limits
 _CROWDED = 0.9
 
 
-class Impatient(HttpToolsProtocol):
+class DeadlineProtocol(HttpToolsProtocol):
     """Closes a connection that is late with a request, and the longest idle one when crowded."""
 
     _deadline: asyncio.TimerHandle | None = None
@@ -18,7 +18,7 @@ class Impatient(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         if len(self.connections) > _CROWDED * limits.CONNECTIONS:
-            idle = {c: c._deadline for c in self.connections if isinstance(c, Impatient)}
+            idle = {c: c._deadline for c in self.connections if isinstance(c, DeadlineProtocol)}
             waits = {other: timer.when() for other, timer in idle.items() if timer}
             if waits:
                 min(waits, key=waits.__getitem__)._give_up()

@@ -10,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from upstander_moderation import limits
 from upstander_moderation.http.access import Access
-from upstander_moderation.http.metrics import Metrics
-from upstander_moderation.http.refusal import BATCH, Refusal, log_failure
+from upstander_moderation.metrics import Metrics
+from upstander_moderation.refusal import BATCH, Refusal, log_failure
 
 UPLOAD = "/review/file"
 

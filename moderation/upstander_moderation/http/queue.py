@@ -11,7 +11,6 @@ from starlette.concurrency import run_in_threadpool
 from upstander_detector.detector import Verdict
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.http.text import Message, Short, Text
 from upstander_moderation.queue import claims, intake, patterns
 from upstander_moderation.queue.decisions import Desk
 from upstander_moderation.queue.items import Item, load_one, stamp
@@ -19,6 +18,7 @@ from upstander_moderation.queue.listing import Filter, Listing, listing
 from upstander_moderation.queue.retention import Erased
 from upstander_moderation.queue.summary import Summary, summary
 from upstander_moderation.scoring.live import LiveModel
+from upstander_moderation.strings import Message, Short, Text
 
 _TIME = TypeAdapter(datetime)
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()

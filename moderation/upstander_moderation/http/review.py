@@ -10,11 +10,11 @@ from starlette.concurrency import run_in_threadpool
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.api import OneMessage
-from upstander_moderation.http.refusal import Refusal
-from upstander_moderation.http.text import Short
 from upstander_moderation.queue import intake
 from upstander_moderation.queue.items import Item, load_one
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
+from upstander_moderation.strings import Short
 
 PAGE = Path(__file__).parents[1] / "web"
 

@@ -17,22 +17,22 @@ from starlette.exceptions import HTTPException
 
 from upstander_common.errors import UpstanderError
 from upstander_moderation import limits
+from upstander_moderation.background import in_background
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http import api, queue, reference, review, sessions, uploads
 from upstander_moderation.http.access import Access, is_loopback
-from upstander_moderation.http.connections import Impatient
+from upstander_moderation.http.connections import DeadlineProtocol
 from upstander_moderation.http.guard import Guard
-from upstander_moderation.http.metrics import Metrics
 from upstander_moderation.http.protocols import batch, openai, perspective
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue.decisions import ConflictError
 from upstander_moderation.queue.items import MissingError
 from upstander_moderation.queue.sums import sizes
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.store import StoreError
 from upstander_moderation.store.accounts import Accounts
 from upstander_moderation.store.options import options
-from upstander_moderation.upkeep import upkeep
 
 _TOKEN = re.compile(r"[!-~]{16,}")
 _URL = re.compile(r"https?://[^\s/?#]+(?:/[^\s?#]*)?")
@@ -102,7 +102,7 @@ def serve(model: Path, feedback: Feedback, listening: Listening, shared: bool) -
         app = application(live, feedback, metrics, listening)
         address = (listening.public_url or address).rstrip("/")
         _log.info("Review at %s/ and see %s/docs for the API.", address, address)
-        with upkeep(feedback):
+        with in_background(feedback):
             server(app).run([listener])
 
 
@@ -146,7 +146,7 @@ def server(app: FastAPI) -> uvicorn.Server:
         access_log=False,
         log_level="error",
         lifespan="off",
-        http=Impatient,
+        http=DeadlineProtocol,
         ws="none",
         server_header=False,
         limit_concurrency=limits.CONNECTIONS,

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from upstander_moderation import limits
 from upstander_moderation.http.access import SESSION, bearer
-from upstander_moderation.http.refusal import Refusal
-from upstander_moderation.http.text import Short, Text
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.store.accounts import Accounts, TooManyGuessesError
+from upstander_moderation.strings import Short, Text
 
 
 class SignIn(BaseModel):

@@ -23,11 +23,11 @@ from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.guard import UPLOAD
 from upstander_moderation.http.queue import seconds_of
-from upstander_moderation.http.refusal import Refusal
-from upstander_moderation.http.text import encodable
 from upstander_moderation.queue import intake
 from upstander_moderation.queue.intake import Sent
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
+from upstander_moderation.strings import encodable
 
 _FLAG = re.compile(r"with --(?:(text|author)-column|(encoding))")
 _SLICE_MESSAGES = 64

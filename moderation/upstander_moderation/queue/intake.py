@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from upstander_detector.detector import Verdict
-from upstander_detector.files.repair import readable
+from upstander_detector.text.readable import readable
 from upstander_moderation import limits
 from upstander_moderation.queue import sums, urgency
 from upstander_moderation.queue.items import SENT

@@ -9,12 +9,12 @@ from sqlalchemy import Connection, Select, column, func, select, table
 
 from upstander_common.task import canonical
 from upstander_moderation import limits
-from upstander_moderation.http.text import Short
 from upstander_moderation.queue import sums
 from upstander_moderation.queue.items import Item, Status, load
 from upstander_moderation.queue.urgency import DANGER, REPEATED, Reason
 from upstander_moderation.store.corrections import folded
 from upstander_moderation.store.tables import items, messages
+from upstander_moderation.strings import Short
 
 _MANY = 20_000
 _WORD = re.compile(r"[^\W_]+")

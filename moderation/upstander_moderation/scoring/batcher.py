@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from upstander_detector.detector import Verdict
 from upstander_moderation import limits
-from upstander_moderation.http.metrics import Metrics
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.metrics import Metrics
+from upstander_moderation.refusal import Refusal
 
 _BATCH_MESSAGES = 64
 _BATCH_CHARACTERS = 5_000

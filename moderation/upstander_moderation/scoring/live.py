@@ -13,7 +13,7 @@ from upstander_common.formats.choice import choice
 from upstander_common.formats.folders import MODEL, PERSONAL
 from upstander_detector.evaluation.calibration import calibration_path
 from upstander_detector.model.personal_folder import in_place_of
-from upstander_moderation.http.metrics import Metrics
+from upstander_moderation.metrics import Metrics
 from upstander_moderation.scoring.model import Model, files_of
 
 _POLL_SECONDS = 0.5

@@ -12,8 +12,8 @@ from upstander_detector.detector import Explanation, Verdict, check_model
 from upstander_detector.evaluation.calibration import calibration_path, unfitted
 from upstander_detector.model.identity import model_id
 from upstander_moderation import limits
-from upstander_moderation.http.metrics import Metrics
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.metrics import Metrics
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.batcher import Batcher
 from upstander_moderation.scoring.worker import Worker
 

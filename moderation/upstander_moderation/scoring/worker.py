@@ -14,7 +14,7 @@ from typing import Any
 from upstander_common.errors import UpstanderError
 from upstander_detector.detector import Detector
 from upstander_detector.evaluation.calibration import Calibration
-from upstander_moderation.http.refusal import Refusal, log_failure
+from upstander_moderation.refusal import Refusal, log_failure
 
 # Python's usual 5 ms would make a verdict wait that long each time that it needs the interpreter.
 _SWITCH_SECONDS = 0.0005

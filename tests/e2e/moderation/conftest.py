@@ -9,9 +9,9 @@ from tests.harness import Federation
 from tests.moderating import SETTINGS, folder, postgres_server, postgres_url, site  # noqa: F401
 from tests.tiny import messages
 from upstander import Detector
-from upstander_moderation.feedback import Feedback
+from upstander.sites.moderation import feedback_of
 from upstander_moderation.http import service
-from upstander_moderation.http.metrics import Metrics
+from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue import intake
 from upstander_moderation.scoring.live import LiveModel
 
@@ -66,7 +66,7 @@ def start(running, listen, tmp_path, monkeypatch):
 
     def start(kept=tmp_path, **settings):
         listening = service.Listening(**settings)
-        return listen(service.application(live, Feedback(kept), metrics, listening))
+        return listen(service.application(live, feedback_of(kept), metrics, listening))
 
     return start
 

@@ -15,9 +15,9 @@ from tests.harness import until
 from tests.moderating import Team
 from tests.postgres import free_port
 from tests.tiny import messages, write_rows
+from upstander.sites.moderation import feedback_of
 from upstander_common.formats.choice import Choice
 from upstander_common.formats.versions import in_use
-from upstander_moderation.feedback import Feedback
 from upstander_moderation.store import Store
 from upstander_moderation.store.accounts import Accounts
 
@@ -203,7 +203,7 @@ def test_a_token_an_author_export_and_deletion(visit, start, site, tmp_path):
     expect(page.locator("#problem")).to_be_empty()
     page.keyboard.type("1111")
     page.get_by_role("link", name="Corrections 4").click()
-    assert {c.author for c in Store(folder)} == {Feedback(folder).pseudonym("ann")}
+    assert {c.author for c in Store(folder)} == {feedback_of(folder).pseudonym("ann")}
     with page.expect_download() as download:
         page.get_by_role("button", name="Export CSV").click()
     with download.value.path().open(encoding="utf-8-sig") as file:

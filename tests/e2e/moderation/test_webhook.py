@@ -8,11 +8,11 @@ from standardwebhooks.webhooks import Webhook
 from tests.harness import until
 from tests.moderating import Team
 from tests.postgres import free_port
+from upstander_moderation.background import in_background
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.queue import webhook
 from upstander_moderation.queue.summary import Reports, summary
 from upstander_moderation.store.accounts import Accounts
-from upstander_moderation.upkeep import upkeep
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "forum.py"
 TOKEN = "a-token-made-for-this-test"
@@ -67,9 +67,9 @@ def test_the_example_forum_holds_a_post_and_hears_of_its_decision_after_a_restar
     assert (kind["state"], rude["state"]) == ("published", "held")
     (item,) = http.get("/v1/queue").json()["items"]
     http.post(f"/v1/queue/{item['id']}/decision", json={"label": "rude"})
-    with upkeep(Feedback(tmp_path)):
+    with in_background(Feedback(tmp_path)):
         until(lambda: http.get("/v1/summary").json()["webhook"]["problem"] == "ConnectError")
     listen(example["app"], port)
-    with upkeep(Feedback(tmp_path)):
+    with in_background(Feedback(tmp_path)):
         until(lambda: example["states"][rude["id"]] == "removed")
     assert forum.post("/upstander", json={"type": "item.undone"}).status_code == 401

@@ -3,7 +3,7 @@ import json
 import socket
 
 from tests.postgres import free_port
-from upstander_moderation.feedback import Feedback
+from upstander.sites.moderation import feedback_of
 from upstander_moderation.store.accounts import Accounts
 
 
@@ -31,7 +31,7 @@ def test_serve_refuses_to_start_with_one_clear_line(cli, tmp_path, monkeypatch):
 
 def test_corrections_are_exported_and_deleted_from_the_command_line(cli, federation, tmp_path):
     folder = federation("privacy.unit=author").out / "site-01"
-    feedback = Feedback(folder)
+    feedback = feedback_of(folder)
     for text, author in (("=one", "ann"), ("two", "bob"), ("three", "Bob"), ("four", "cy")):
         feedback.add(text, ["rude"], author)
 
@@ -56,7 +56,7 @@ def test_accounts_and_the_webhook_are_managed_from_the_command_line(cli, tmp_pat
         monkeypatch.setattr("sys.stdin", io.StringIO(f"{typed}\n"))
         return cli("accounts", command, tmp_path, *arguments)
 
-    stored = Accounts(Feedback(tmp_path).database)
+    stored = Accounts(feedback_of(tmp_path).database)
     assert "12 to 1,000 characters" in accounts("add", "Ann", typed="short")[2]
     assert "a name has" in accounts("add", "(token)", typed="long enough, surely")[2]
     assert accounts("add", "Ann", typed="long enough, surely")[0] == 0

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from upstander_moderation import limits
-from upstander_moderation.http.metrics import Metrics
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.metrics import Metrics
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.batcher import Batcher
 
 

@@ -4,7 +4,8 @@ import io
 import pytest
 
 from upstander import UpstanderError
-from upstander_moderation.feedback import Feedback, folder_for
+from upstander.sites.moderation import feedback_of
+from upstander_moderation.feedback import folder_for
 from upstander_moderation.http.spreadsheet import csv_lines
 from upstander_moderation.store import Store
 from upstander_moderation.store.moving import relocate
@@ -19,7 +20,7 @@ def test_corrections_override_older_and_conflicting_labels_and_add_new_messages(
     federation = site()
     rows = [("old", "none"), ("torn", "none"), ("Torn", "rude"), ("bare", ""), ("same", "rude")]
     rows += [("still torn", "none"), ("still torn", "rude"), ("vague", "rude"), ("missed", "none")]
-    feedback = Feedback(federation.out / "site-01")
+    feedback = feedback_of(federation.out / "site-01")
     for text, label in (("old", "rude"), (" OLD", "gender"), ("torn", "rude"), ("bare", "none")):
         feedback.add(text, [label])
     for text in ("vague", "missed"):
@@ -43,7 +44,7 @@ def test_corrections_override_older_and_conflicting_labels_and_add_new_messages(
 
 def test_where_the_unit_is_the_author_a_correction_stays_in_its_authors_unit(site):
     federation = site("privacy.unit=author")
-    feedback = Feedback(federation.out / "site-01")
+    feedback = feedback_of(federation.out / "site-01")
     with pytest.raises(UpstanderError, match="must name the author"):
         feedback.add("shared", ["rude"], " @")
     feedback.add("shared", ["rude"], " @ANNELIESE")
@@ -61,7 +62,7 @@ def test_where_the_unit_is_the_author_a_correction_stays_in_its_authors_unit(sit
 
 def test_a_public_site_never_takes_corrections_into_what_it_reports_exactly(site):
     federation = site(public_site=True)
-    feedback = Feedback(federation.out / "public-site")
+    feedback = feedback_of(federation.out / "public-site")
     for text in ("known", "private"):
         feedback.add(text, ["rude"])
     data, _ = shard(federation, [("known", "none")], "public-site")
@@ -76,16 +77,16 @@ def test_corrections_go_beside_the_model_and_never_into_it(site, tmp_path, monke
     assert folder_for(folder / "model") == folder_for(elsewhere, folder) == folder
     monkeypatch.chdir(elsewhere)
     assert folder_for(type(folder)(".")) == elsewhere.parent
-    assert Feedback(folder).trains and not Feedback(elsewhere.parent).trains
+    assert feedback_of(folder).trains and not feedback_of(elsewhere.parent).trains
     with pytest.raises(UpstanderError, match="inside the model's folder"):
         folder_for(folder / "model", elsewhere / "notes")
 
 
 def test_corrections_in_postgresql_reach_the_sites_client(site, postgres_url):
     federation = site()
-    Feedback(folder := federation.out / "site-01").add("from the file", ["rude"])
+    feedback_of(folder := federation.out / "site-01").add("from the file", ["rude"])
     relocate(folder, postgres_url)
-    Feedback(folder).add("old", ["gender"])
+    feedback_of(folder).add("old", ["gender"])
     data, _ = shard(federation, [("old", "none")])
     assert {(e.text, e.label) for e in data.examples} == {
         ("old", "gender"),

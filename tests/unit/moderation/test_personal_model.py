@@ -4,7 +4,7 @@ from unittest.mock import Mock
 from tests.harness import edited, until
 from upstander_detector.evaluation.calibration import unfitted
 from upstander_detector.model.personal_folder import About
-from upstander_moderation.http.metrics import Metrics
+from upstander_moderation.metrics import Metrics
 from upstander_moderation.scoring import live
 
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from upstander_moderation import limits
-from upstander_moderation.http.refusal import BATCH, PERSPECTIVE, Refusal
+from upstander_moderation.refusal import BATCH, PERSPECTIVE, Refusal
 
 # Behind a proxy, a call's path starts with the proxy's own.
 _CALL = re.compile(rf"POST [!-~]*?({PERSPECTIVE}comments:\w+)(\?[!-~]*)?(?: HTTP/1\.[01])?\s*")

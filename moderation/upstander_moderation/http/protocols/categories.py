@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from upstander_detector.detector import Verdict
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.model import Model
 
 # Age is not here: OpenAI's `hate` leaves it out, and SOSNet's class is mostly bullying at school.

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from upstander_moderation.http.refusal import Refusal
+from upstander_moderation.refusal import Refusal
 
 Path = tuple[str, ...]
 

@@ -18,10 +18,10 @@ from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_moderation import limits
 from upstander_moderation.http.protocols import categories
 from upstander_moderation.http.protocols.categories import Category
-from upstander_moderation.http.refusal import OPENAI, Refusal
-from upstander_moderation.http.text import Text
+from upstander_moderation.refusal import OPENAI, Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.scoring.model import Model
+from upstander_moderation.strings import Text
 
 _LIKELY = 0.5
 _SOME = Field(min_length=1, max_length=limits.BATCH_MESSAGES)

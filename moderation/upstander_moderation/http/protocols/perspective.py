@@ -26,7 +26,7 @@ from upstander_moderation.http.protocols.perspective_schema import (
     SuggestCommentScoreResponse,
     discovery,
 )
-from upstander_moderation.http.refusal import PERSPECTIVE, Refusal
+from upstander_moderation.refusal import PERSPECTIVE, Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.scoring.model import Model
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from upstander_moderation.http.refusal import BATCH
-from upstander_moderation.http.text import Text
+from upstander_moderation.refusal import BATCH
+from upstander_moderation.strings import Text
 
 _MOST_NAMES = 100
 

@@ -9,8 +9,8 @@ from functools import cache
 import httpx
 
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.http.refusal import log_failure
 from upstander_moderation.queue.webhook import deliver_next
+from upstander_moderation.refusal import log_failure
 from upstander_moderation.store import StoreError
 
 _WEBHOOK_SECONDS = 0.5
@@ -21,7 +21,7 @@ _log = logging.getLogger("upstander.serve")
 
 
 @contextmanager
-def upkeep(feedback: Feedback) -> Iterator[None]:
+def in_background(feedback: Feedback) -> Iterator[None]:
     stop, database = threading.Event(), feedback.database
     # Loading the trusted certificates takes a moment, which a service with no webhook is spared.
     client = cache(httpx.Client)
