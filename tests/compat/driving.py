@@ -1,4 +1,4 @@
-"""Upstander as a user drives it: the release in `write.py`, and later code in the tests."""
+"""Upstander as a user drives it."""
 
 import hashlib
 import io
@@ -17,11 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.harness import UPSTANDER, in_background, until
 from upstander import UpstanderError
-
-try:
-    from upstander.cli.commands import app
-except ModuleNotFoundError:  # On the release.
-    from upstander.cli import app
+from upstander.cli.commands import app
 
 
 def run(*arguments):

@@ -1,4 +1,4 @@
-"""Where the release's files are, and how to compare with what it gave."""
+"""Where the releases' files are, and how to compare with what they gave."""
 
 from pathlib import Path
 
@@ -6,12 +6,12 @@ import pytest
 
 from tests.compat.driving import read_json
 
-STORED = Path(__file__).with_name("0aa7a01")
+STORED, SECOND = (Path(__file__).with_name(commit) for commit in ("0aa7a01", "b2de04a"))
 SCORES, EPSILON = {"abs": 1e-4}, {"rel": 1e-3}
 
 
-def expected(name):
-    return read_json(STORED / "expected" / f"{name}.json")
+def expected(name, release=STORED):
+    return read_json(release / "expected" / f"{name}.json")
 
 
 def assert_holds(found, then, tolerance, path=""):
