@@ -11,8 +11,6 @@ from upstander.cli.output import logging_to_stderr
 from upstander_common.errors import UpstanderError
 
 if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
     from upstander_common.plan import ResolvedPlan
 
 
@@ -87,7 +85,10 @@ def _changed_plan(
 
 def client(
     folder: Annotated[Path, typer.Argument(help="This site's folder, from init or enrol.")],
-    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's labelled messages.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Labelled messages, beside the moderators' decisions."),
+    ] = None,
     wait: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for a server that is away.")
     ] = 600,
@@ -106,44 +107,10 @@ def client(
     encoding: options.Encoding = None,
 ) -> None:
     """Take part in a run as one site. No message leaves this machine."""
-    from upstander_client.site.folder import Site, lock_of
+    from upstander.sites.client import take_every_run, take_one_run
+    from upstander.sites.job import Job
 
     columns = options.columns(text_column, label_column, author_column, encoding, label_map)
-
-    def opened(lock: "BaseFileLock | None" = None) -> Site:
-        site = Site(folder, data, columns, lock=lock)
-        site.log.info("%s: %s.", data, site.data.summary)
-        return site
-
-    def one_run(lock: "BaseFileLock | None" = None) -> None:
-        with opened(lock) as site:
-            from upstander.sites.personal import refresh
-            from upstander.sites.samples import explain_samples
-            from upstander_client.protocol.app import SiteApp
-            from upstander_client.protocol.responder import Responder
-            from upstander_client.transport.connection import take_part
-
-            responder = Responder(site)
-            try:
-                take_part(SiteApp(responder), wait)
-                refresh(site)
-                site.tidy_cache()
-                explain_samples(site, explain)
-            except Exception:
-                # The server would see this client go, and whether that work fails is private.
-                if not (stay and responder.final):
-                    raise
-                site.log.exception("The work that follows a run failed. The client stays.")
-
+    job = Job(folder, data, columns, explain, json_logs)
     with logging_to_stderr(json_logs):
-        if not stay:
-            one_run()
-            return
-
-        from upstander_client.transport.dial import wait_for_new_run
-
-        opened().close()  # A bad file should stop the client now, and not when a run begins.
-        run = ""
-        while run := wait_for_new_run(folder, run):
-            with lock_of(folder, wait=True) as lock:  # An erasure may be under way.
-                one_run(lock)
+        (take_every_run if stay else take_one_run)(job, wait)

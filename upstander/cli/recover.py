@@ -98,12 +98,12 @@ def recover(
 
 def _mend(folder: Path, data: Path, columns: "Columns", from_backup: bool, dispute: bool) -> bool:
     """Returns whether anything was lost."""
-    from upstander_client.privacy import recovery
-    from upstander_client.site.folder import Site
+    from upstander.sites.recovering import mend
+    from upstander_client.privacy.policy import Policy
+    from upstander_common.formats.folders import POLICY
 
-    with Site(folder, data, columns, opener=lambda at: recovery.reopen(at, from_backup)) as site:
-        found = recovery.recover(site.ledger, site.policy, site.units, dispute)
-        units = f"{found.units:,} {site.policy.unit}s"
+    found = mend(folder, data, columns, from_backup, dispute)
+    units = f"{found.units:,} {Policy.read(folder / POLICY).unit}s"
     if found.releases:
         stdout.print(f"Booked {found.releases:,} lost releases against all {units}.")
     if found.retired:

@@ -14,7 +14,7 @@ from upstander_client.privacy.forecast import after_run
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.formats import versions
-from upstander_common.formats.folders import LEDGER, PLAN, POLICY
+from upstander_common.formats.folders import LEDGER, PLAN, POLICY, SiteSettings
 from upstander_common.plan import Resolved, ResolvedPlan
 
 
@@ -35,8 +35,9 @@ def site_forecast(
     revisions = {name: plan.model.revisions.get(name, "unpinned") for name in plan.model.members}
     model = plan.model.model_copy(update={"revisions": revisions})
     run = ResolvedPlan.parse(dict(plan) | {"model": model, "resolved": resolved}, "plan")
-    forecast = after_run(Ledger(folder / LEDGER), policy, run)
-    return asdict(forecast) | {"refusal": objection(policy, run), "words": forecast.words(policy)}
+    forecast = after_run(ledger := Ledger(folder / LEDGER), policy, run)
+    refusal = objection(policy, run, ledger, SiteSettings.of(folder).labels)
+    return asdict(forecast) | {"refusal": refusal, "words": forecast.words(policy)}
 
 
 def _latest_plan(folder: Path) -> ResolvedPlan:

@@ -1,10 +1,29 @@
-"""After a run: the site's own model, fitted again. Nothing of it leaves."""
+"""After a run: the site's choice of model, and its own one. Nothing of it leaves."""
 
+from upstander.sites.figures import write_figures
+from upstander.sites.samples import explain_samples
 from upstander_client.site.folder import Site
+from upstander_common.formats import versions
 from upstander_common.formats.folders import MODEL, PERSONAL
 from upstander_common.formats.model_folder import load_model
+from upstander_detector.local.comparison import judge_new_model
 from upstander_detector.local.personal import Labelling, ShardOf, personalise, starts
 from upstander_detector.model import starters
+
+
+def after_run(site: Site, run: str, explain: int = 0) -> None:
+    """All that follows the model of `run`. It may be killed at any moment, and then begins anew."""
+    review(site, run)
+    refresh(site)
+    explain_samples(site, explain)
+
+
+def review(site: Site, run: str) -> None:
+    """The part that a simulated site does too."""
+    judge_new_model(site)
+    if used := versions.in_use(site.folder):
+        site.log.info("The model in use is %s, in %s.", used.id, site.folder / MODEL)
+    write_figures(site, run)
 
 
 def refresh(site: Site) -> bool:

@@ -52,7 +52,7 @@ def examine(folder: Path, data: Path | None, columns: Columns) -> Iterator[Findi
     except UpstanderError as error:
         yield Finding("policy", "failed", str(error), "Mend that file, and run this again.")
         return
-    if problem := objection(policy, plan):
+    if problem := objection(policy, plan, ledger, SiteSettings.of(folder).labels):
         fix = (
             f"Change {folder / POLICY} if you accept that, or ask the coordinator for another plan."
         )

@@ -1,7 +1,7 @@
 """One clip over all that a unit contributes."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,23 +14,26 @@ class MiscountError(ValueError):
     """A query broke its contract, which is a fault in the code."""
 
 
-def clipped_sum(query: Query, batch: Indices, clip: float) -> Values:
+def clipped_sum(
+    query: Query, batch: Indices, clip: float, failed: Callable[[Exception], None] | None = None
+) -> Values:
     """Guarantee: each unit of `batch` adds one vector of length at most `clip`, and no other unit
     adds anything. A vector that is not finite counts as zero.
 
-    So does one that raises an error, which would otherwise show that its unit is there.
+    With `failed`, so does one that raises an error, which would otherwise show that its unit is
+    there. `failed` sees each error first, and raises if the fault is the machine's.
     """
     try:
         return _sum(query, batch, clip)
-    except MiscountError:
-        raise
-    except Exception:
-        _log.exception("Some messages cannot be computed, and count for nothing in this step.")
-    total = np.zeros(query.size)
-    for place in range(len(batch)):
-        with suppress(Exception):
-            total += _sum(query, batch[place : place + 1], clip)
-    return total
+    except Exception as error:
+        if failed is None or isinstance(error, MiscountError) or not len(batch):
+            raise
+        failed(error)
+        if len(batch) == 1:
+            _log.exception("A message cannot be computed, and counts for nothing in this step.")
+            return np.zeros(query.size)
+    first, second = (clipped_sum(query, half, clip, failed) for half in np.array_split(batch, 2))
+    return first + second
 
 
 def _sum(query: Query, batch: Indices, clip: float) -> Values:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -17,6 +18,33 @@ from upstander_common.plan.events import Event
 
 _ORDERS = (1.02, 1.05, 1.1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _MOST_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Exposure:
+    epsilon: float | None
+    """Of all the units together. None if there is no bound, as with any `untraced`."""
+    units: int
+    untraced: int
+    """Booked messages that may be this person's: they have gone, and had no recorded author."""
+
+
+def exposure(
+    ledger: Ledger,
+    policy: Policy,
+    units: Iterable[str],
+    marks: Iterable[str] = (),
+    present: Iterable[str] | None = None,
+) -> Exposure:
+    """For the `units` that were found of a person now, and all that was ever booked under any of
+    the `marks` that they go by. `present` are all the units that were searched.
+    """
+    marks = [mark for mark in marks if mark]
+    tags, untraced = {*map(ledger.tag, units), *ledger.written_by(marks)}, 0
+    if marks and policy.unit == "message":
+        untraced = len(ledger.of_unknown_authors() - tags - set(map(ledger.tag, present or ())))
+    epsilon = None if untraced else group_epsilon(ledger, policy, tags)
+    return Exposure(epsilon, len(tags), untraced)
 
 
 def group_epsilon(ledger: Ledger, policy: Policy, tags: Iterable[bytes]) -> float | None:

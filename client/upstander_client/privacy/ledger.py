@@ -1,5 +1,6 @@
 """What a site has spent, on which units, and all that ever left it. Events only: no ε is stored."""
 
+import base64
 import hashlib
 import hmac
 import os
@@ -19,6 +20,10 @@ from upstander_common.unit import open_position
 
 _TAG_BYTES = 16
 _RUN = TypeAdapter(Run)
+
+
+def split_tags(data: bytes) -> list[bytes]:
+    return [data[at : at + _TAG_BYTES] for at in range(0, len(data) - _TAG_BYTES + 1, _TAG_BYTES)]
 
 
 class Ledger:
@@ -41,6 +46,10 @@ class Ledger:
         """The plans that were refused, the moves to another federation, and the recoveries."""
         self.marks: set[str] = set()
         """What no event shows: "exact" for public figures, and "foreign code"."""
+        self.tags: set[bytes] = set()
+        """Of the units in any cohort."""
+        self._tags_in_base64: list[str] = []
+        self._authorship: set[tuple[bytes, bytes]] = set()
         self._spent: dict[str, dict[str, Counter[Event]]] = {}
         self._answers: dict[tuple[str, str], bytes] = {}
         self._updates = 0
@@ -77,6 +86,21 @@ class Ledger:
         if run in self.runs and not self.runs[run].keyed_hold_out:
             return open_position(unit)
         return int.from_bytes(self._keyed(b"hold-out", unit)[:6]) / 2**48
+
+    def record_authors(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Who wrote which unit, both as keyed hashes. With it a person's ε can still be given once
+        their rows have left the site's file.
+        """
+        keyed = {(self._keyed(b"writer", author), self.tag(unit)) for author, unit in pairs}
+        if new := keyed - self._authorship:
+            self._append("authors", {}, b"".join(map(b"".join, sorted(new))))
+
+    def written_by(self, names: Iterable[str]) -> set[bytes]:
+        wanted = {self._keyed(b"writer", name) for name in names}
+        return {tag for author, tag in self._authorship if author in wanted}
+
+    def of_unknown_authors(self) -> set[bytes]:
+        return self.tags - {tag for _, tag in self._authorship}
 
     def open_run(self, run: Run) -> None:
         if run.digest not in self.runs:
@@ -151,8 +175,8 @@ class Ledger:
     def last_update(self) -> tuple[str, bytes]:
         return self._journal.last_update()
 
-    def record_sent(self, kind: str, size: int, run: str | None, number: int) -> None:
-        self._append("sent", {"kind": kind, "bytes": size, "run": run, "round": number})
+    def record_sent(self, kind: str, size: int, run: str | None, number: int, to: str) -> None:
+        self._append("sent", {"kind": kind, "bytes": size, "run": run, "round": number, "to": to})
 
     def mark(self, mark: str) -> None:
         if mark not in self.marks:
@@ -161,8 +185,7 @@ class Ledger:
     def cohorts_by_unit(self) -> dict[bytes, tuple[str, ...]]:
         result: dict[bytes, tuple[str, ...]] = {}
         for name, data in self.cohorts.items():
-            for start in range(0, len(data), _TAG_BYTES):
-                tag = data[start : start + _TAG_BYTES]
+            for tag in split_tags(data):
                 result[tag] = (*result.get(tag, ()), name)
         return result
 
@@ -184,8 +207,8 @@ class Ledger:
     def _as_witnessed(self) -> Witness:
         runs, bookings = list(self.runs.values()), list(self.bookings.items())
         counts = {run: found.hex() for run in self.runs if (found := self.answer(run, "count"))}
-        marks, key = set(self.marks), self._key.hex()
-        return Witness(key=key, runs=runs, bookings=bookings, counts=counts, marks=marks)
+        marks, key, tags = set(self.marks), self._key.hex(), self._tags_in_base64
+        return Witness(key=key, runs=runs, bookings=bookings, counts=counts, marks=marks, tags=tags)
 
     def _check(self) -> None:
         witness = self.witness
@@ -216,6 +239,12 @@ class Ledger:
                 self.runs[body["digest"]] = _RUN.validate_python(body | started)
             case "cohort":
                 self.cohorts[body["cohort"]] = entry.data
+                if new := [tag for tag in split_tags(entry.data) if tag not in self.tags]:
+                    self.tags.update(new)
+                    self._tags_in_base64.append(base64.b64encode(b"".join(new)).decode())
+            case "authors":
+                halves = split_tags(entry.data)
+                self._authorship.update(zip(halves[::2], halves[1::2], strict=True))
             case "booking":
                 run, event = body["run"], Event(**body["event"])
                 if self.runs[run].mode == "off":  # Version 1 took such a plan's noise on trust.

@@ -3,7 +3,9 @@ values that a site will send.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -59,11 +61,38 @@ class Optimiser(Protocol):
     def step(self, noised_sum: Values) -> None: ...
 
 
+class Guard(Protocol):
+    """Watches over what the mechanism cannot see: the device, and the time."""
+
+    def before_booking(self, kind: Release) -> None:
+        """Raises if the release could not be computed."""
+
+    def private(self) -> AbstractContextManager[None]:
+        """Around all work on the data."""
+
+    def failed(self, kind: Release, error: Exception) -> None:
+        """Raises, unless the fault can only be a unit's own."""
+
+
+class _Unguarded:
+    def before_booking(self, kind: Release) -> None:
+        pass
+
+    def private(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def failed(self, kind: Release, error: Exception) -> None:
+        raise error
+
+
 class Mechanism:
     """One site in one run. Queries come as functions, so a refusal comes before any work."""
 
-    def __init__(self, plan: ResolvedPlan, books: Books, randomness: Randomness) -> None:
+    def __init__(
+        self, plan: ResolvedPlan, books: Books, randomness: Randomness, guard: Guard | None = None
+    ) -> None:
         self._plan, self._books, self._randomness = plan, books, randomness
+        self._guard = guard or _Unguarded()
         self.role = books.role
         self.may_be_spent = books.may_be_spent
 
@@ -75,8 +104,9 @@ class Mechanism:
         policy: Policy,
         units: Units,
         randomness: Randomness,
+        guard: Guard | None = None,
     ) -> Self:
-        return cls(plan, Account(ledger, policy, plan, units, randomness.secret), randomness)
+        return cls(plan, Account(ledger, policy, plan, units, randomness.secret), randomness, guard)
 
     @classmethod
     def for_experiment(cls, plan: ResolvedPlan, key: bytes) -> Self:
@@ -90,8 +120,9 @@ class Mechanism:
         answer = self._books.answer(question)
         if answer is None:
             event = self._allowed(kind)
-            answer = self._noised_sum(kind, event, query(), 1.0, 1.0).astype("<f4").tobytes()
-            self._book(kind, event, question, answer)
+            with self._guard.private():
+                answer = self._noised_sum(kind, event, query(), 1.0, 1.0).astype("<f4").tobytes()
+                self._book(kind, event, question, answer)
         return Released(_MINT, np.frombuffer(answer, "<f4"))
 
     def update(
@@ -132,7 +163,8 @@ class Mechanism:
         owed = left_over(plan.federation, last) if plan.federation.compresses and data else ()
         del last, data
         event = self._allowed(task.phase)
-        self._book(task.phase, event)
+        with self._guard.private():  # A booking lists its units.
+            self._book(task.phase, event)
         update = compute(event)
         if plan.privacy.mode == "distributed":
             return Released(_MINT, update, share=True)
@@ -148,16 +180,19 @@ class Mechanism:
         """Guarantee: one step of `event`, on units that it is booked against. An empty batch is
         noise alone.
         """
-        if len(set(query.units)) < len(query.units) or not self._books.covers(kind, query.units):
-            raise ValueError("a query names a unit twice, or one that the booking does not cover")
-        batch = poisson(self._randomness, len(query.units), event.sample_rate)
-        total = clipped_sum(query, batch, margin * clip)
+        with self._guard.private():
+            units = query.units
+            if len(set(units)) < len(units) or not self._books.covers(kind, units):
+                raise ValueError("a query names a unit twice, or one that is not booked")
+            batch = poisson(self._randomness, len(units), event.sample_rate)
+            total = clipped_sum(query, batch, margin * clip, partial(self._guard.failed, kind))
         return add_noise(self._randomness, total, event.alone().noise_multiplier * clip)
 
     def _allowed(self, kind: Release) -> Event:
         """The one value from which both the noise and the booking come."""
         if self._books.released(kind) >= allowance(self._plan, kind):
             raise Rejected(Reason.BUDGET_SPENT, f"the plan allows no more {kind} releases.")
+        self._guard.before_booking(kind)
         return one_release(self._plan, self._plan.resolved.noise, kind)
 
     def _book(self, kind: Release, event: Event, question: str = "", answer: bytes = b"") -> None:

@@ -9,6 +9,8 @@ from upstander_common.plan.learning import Names
 from upstander_common.settings import Settings
 
 DEFAULT_LIFETIME = 3.0
+DEFAULT_LABELS = 20
+DEFAULT_PASSES = 20.0
 
 COMMENT = """\
 # This site's privacy policy. The site owns this file, and the client reads it when it starts.
@@ -20,8 +22,12 @@ COMMENT = """\
 # encoders        The pretrained members that may be loaded, as name or name@revision.
 # min_sites       The fewest sites in a secure sum that can be revealed, this one included.
 # colluders       The fewest sites in league with the server that shared noise must withstand.
+# curious_peers   The fewest other sites that it must withstand, each knowing its own share.
 # peers           SHA-256 fingerprints of the only certificates allowed in a secure sum, if any.
 # max_upload_bytes  The most that the site sends in one reply. Leave it out for no limit.
+# max_labels      The most labels that a plan may train. It must know all those in site.toml.
+# max_passes      The most times that one round may go over this site's messages.
+# max_runs_per_day  The most runs that the site joins, or takes a model from, in 24 hours.
 # public          true if this site's data is public: it reports exact figures and does not train.
 
 """
@@ -46,8 +52,12 @@ class Policy(Settings):
     encoders: Names
     min_sites: int = Field(default=3, ge=2)
     colluders: int = Field(default=0, ge=0)
+    curious_peers: int = Field(default=1, ge=0)
     peers: tuple[Fingerprint, ...] = ()
     max_upload_bytes: int | None = Field(default=None, ge=1000)
+    max_labels: int = Field(default=DEFAULT_LABELS, ge=2)
+    max_passes: float = Field(default=DEFAULT_PASSES, gt=0)
+    max_runs_per_day: int = Field(default=24, ge=1)
     public: bool = False
 
     @model_validator(mode="after")

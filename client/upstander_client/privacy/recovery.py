@@ -1,5 +1,6 @@
 """Mending a ledger that is missing, damaged or an old copy. It errs towards more spent."""
 
+import base64
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.journal import DamagedError, Journal
-from upstander_client.privacy.ledger import Ledger
+from upstander_client.privacy.ledger import Ledger, split_tags
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.witness import Witness
 from upstander_common.errors import UpstanderError
@@ -47,13 +48,14 @@ def reopen(path: Path, from_backup: bool) -> Ledger:
     return Ledger(path, mending=True)
 
 
-def recover(ledger: Ledger, policy: Policy, units: Iterable[str], dispute: bool) -> Recovered:
-    """Guarantee: no unit that is given, or that the ledger knows, is left with less spent than it
-    has. Which units a lost release covered is lost with it, so it is booked against them all.
+def recover(ledger: Ledger, policy: Policy, known: Iterable[bytes], dispute: bool) -> Recovered:
+    """Guarantee: no unit that is given, or that the ledger or its witness knows, is left with less
+    spent than it has. Which units a lost release covered is lost, so it is booked against them all.
 
     With `dispute`, the operator vouches that the server's count of updates is wrong.
     """
-    witness, tags = ledger.witness, {*ledger.cohorts_by_unit(), *map(ledger.tag, units)}
+    witness = ledger.witness
+    tags = {*known, *ledger.tags, *split_tags(b"".join(map(base64.b64decode, witness.tags)))}
     lost = Counter(dict(witness.bookings)) - ledger.bookings
     for run in witness.runs:
         ledger.open_run(run)

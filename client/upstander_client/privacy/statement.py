@@ -39,7 +39,7 @@ def statement(folder: Path) -> dict[str, Any]:
         | _exposure(({key: h[key]} for h in histories if key in h), budget.epsilon)
         for key, run in ledger.runs.items()
     ]
-    sent = [{"time": entry.time} | entry.body for entry in ledger.sent]
+    sent = [{"time": entry.time, "to": None} | entry.body for entry in ledger.sent]
     exact = policy.public or "exact" in ledger.marks
     if exact:
         total |= dict.fromkeys(("epsilon", *_VIEWS))

@@ -31,7 +31,7 @@ class Run:
     planned: list[list[Event]]
     """The most that the run may cost a unit that it trains on, and one that it holds out."""
     definition: Literal[1] = 1
-    """The version of `privacy.unit` that its tags were made with."""
+    """The version of `upstander_common.unit` that its tags were made with."""
     keyed_hold_out: bool = False
     started: str = ""
 
@@ -46,13 +46,16 @@ class Booking:
 class Witness(Settings):
     """It is written after the ledger and before anything is sent, so it is never ahead."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     key: str = Field(pattern=r"^[0-9a-f]{64}$")
     runs: list[Run] = Field(default_factory=list)
     bookings: list[tuple[Booking, int]] = Field(default_factory=list)
     counts: dict[str, str] = Field(default_factory=dict)
     """Each run's noised label count, which the run cannot go on without."""
     marks: set[str] = Field(default_factory=set)
+    tags: list[str] = Field(default_factory=list)
+    """Of every unit that was booked, in Base64: a piece for each cohort that brought new ones. An
+    old ledger and the site's present messages may both lack some of them."""
     claimed: int = 0
     """How many updates the server says that it has had, if that is more than were booked."""
     incomplete: bool = False
@@ -75,6 +78,7 @@ class Witness(Settings):
             "bookings": list(bookings.items()),
             "counts": copy.counts | own.counts,
             "marks": own.marks | copy.marks,
+            "tags": list(dict.fromkeys((*own.tags, *copy.tags))),
             "claimed": max(own.claimed, copy.claimed),
             "incomplete": own.incomplete or copy.incomplete,
         }
@@ -94,8 +98,9 @@ class Witness(Settings):
 
     def save(self, ledger: Path) -> None:
         self.copy_of(ledger, self.key)
+        data = self.model_copy(update={"format": 2}).model_dump_json().encode()
         for path in filter(None, (witness_path(ledger), copy_path(ledger))):
-            write_atomically(path, self.model_dump_json().encode(), 0o600)
+            write_atomically(path, data, 0o600)
 
 
 def copy_path(ledger: Path) -> Path | None:

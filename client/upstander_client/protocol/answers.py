@@ -33,7 +33,8 @@ def answer(
             with recipe.ensemble.lock:
                 return _sent(from_bundled_text(recipe.untrained(None)))
         case Ask.VALIDATE, Validator() as validator:
-            return _sent(validator.score(vector()))
+            score, flags = validator.score(vector())
+            return RecordDict({**_sent(score), "flags": _sent(flags)["vector"]})
         case Ask.SCORE, Participant() as site:
             return _sent(site.score(vector(), task))
         case Ask.CALIBRATE, Validator() as validator:

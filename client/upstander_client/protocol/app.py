@@ -6,11 +6,13 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import Mod
 
+from upstander_client.protocol.probe import DeviceError
 from upstander_client.protocol.responder import PlanRefusedError, Responder
 from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.wire import messages
 from upstander_common.wire.codec import error_reply, reply_bytes
 from upstander_common.wire.messages import Ask
+from upstander_detector.torch.device import is_out_of_memory
 
 _CONTENTS = {
     Ask.JOIN: "label count",
@@ -66,7 +68,9 @@ class SiteApp(ClientApp):
             self.fatal = error if isinstance(error, UpstanderError) else UpstanderError(str(error))
             refused = isinstance(error, PlanRefusedError)
             reply = error_reply(Reason.REFUSED if refused else Reason.FAILED, message)
-        except Exception:
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, MemoryError):
+                self.fatal = DeviceError(error)
             log.exception("A request failed. The server is told only that it did.")
             reply = error_reply(Reason.FAILED, message)
         self._record(message, reply)
@@ -85,6 +89,6 @@ class SiteApp(ClientApp):
         except Rejected:
             run, number = None, 0
         size = reply_bytes(reply)
-        site.ledger.record_sent(kind, size, run, number)
+        site.ledger.record_sent(kind, size, run, number, site.recipient)
         if kind.endswith("update"):
             site.log.info("Round %s: sending %s bytes (%s).", number, f"{size:,}", kind)

@@ -12,7 +12,7 @@ from upstander_client.site.folder import Site
 from upstander_client.training.shard import Shard
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
-from upstander_detector.evaluation.calibration import logarithms
+from upstander_detector.evaluation.calibration import harm_of, logarithms
 from upstander_detector.evaluation.fit import best_temperature
 
 
@@ -33,13 +33,20 @@ class Validator:
         with self._ensemble.lock:
             return declared_public(self._policy, self.recipe.untrained(self._shard))
 
-    def score(self, vector: Vector) -> Released:
-        """The confusion matrix, row after row, and then the sum of the cross-entropies."""
+    def score(self, vector: Vector) -> tuple[Released, Released]:
+        """The confusion matrix, row after row, and then the sum of the cross-entropies. Also how
+        many harmful messages are flagged and are not, and the same of the harmless.
+        """
         labels, scores = len(self._ensemble.labels), self._scores(vector)
         truth = self._shard.nearest_truths(scores)
         confusion = np.bincount(truth * labels + scores.argmax(1), minlength=labels**2)
         loss = -logarithms((scores * self._shard.truths).sum(1)).sum()
-        return declared_public(self._policy, np.append(confusion, loss))
+        model = self.recipe.plan.model
+        calm = np.isin(model.labels, model.harmless_labels)
+        passed = harm_of(scores, calm) < model.threshold
+        flags = np.bincount(2 * calm[truth] + passed, minlength=4)
+        policy = self._policy
+        return declared_public(policy, np.append(confusion, loss)), declared_public(policy, flags)
 
     def temperature(self, vector: Vector) -> Released:
         """What to divide the heads by, for the scores to be calibrated."""

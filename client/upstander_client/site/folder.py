@@ -1,7 +1,8 @@
 """A site's folder and data, open for one client."""
 
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -11,8 +12,7 @@ from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
-from upstander_client.site.corrections import corrected
-from upstander_client.site.erasures import Erasures
+from upstander_client.site.corrections import any_of, corrected
 from upstander_client.site.rows import remember_source, site_rows
 from upstander_client.site.traces import CACHE
 from upstander_common.errors import UpstanderError
@@ -24,9 +24,9 @@ from upstander_common.formats.folders import (
     SiteSettings,
 )
 from upstander_common.unit import message_unit
-from upstander_detector.files.clean import check_labels, clean
+from upstander_detector.files.clean import MAX_CHARACTERS, check_labels, clean
 from upstander_detector.files.header import Columns
-from upstander_moderation.store import Correction, Store
+from upstander_detector.files.table import Row
 
 if TYPE_CHECKING:
     from upstander_client.training.cache import FeatureCache
@@ -53,31 +53,40 @@ class Site:
     def __init__(
         self,
         folder: Path,
-        data: Path,
+        data: Path | None,
         columns: Columns | None = None,
         cache: Path | None = None,
         opener: Callable[[Path], Ledger] = Ledger,
         lock: BaseFileLock | None = None,
+        decisions: Iterable[Row] = (),
+        sends: bool = True,
     ) -> None:
-        """`lock` is for a caller that holds the folder's already."""
+        """`lock` is for a caller that holds the folder's already. `decisions` are the moderators',
+        newest first. `sends` is false if any of them may not enter a run.
+        """
+        self.sends = sends
         self.folder, self.settings = folder, SiteSettings.of(folder)
         self.cache, self._shares_cache = (cache or folder / CACHE) / FEATURES, cache is not None
         self.policy = Policy.read(folder / POLICY)
         self.credentials = Credentials.read(folder)
         self.log = logging.getLogger(f"upstander.{self.settings.name}")
+        self.recipient = self.settings.target
+        self.authors: set[tuple[str, str]] = set()
+        """Who wrote which message, where the unit is the message and that is known."""
+        self.skipped_units: set[str] = set()
+        self._by_author = self.policy.unit == "author" and not self.policy.public
         self._tenths_encoded = 0
         self._lock = (lock.acquire() if lock else lock_of(folder)).lock
         try:
             self.ledger = opener(folder / LEDGER)
             self._check_unit()
-            by_author = self.policy.unit == "author" and not self.policy.public
-            rows = site_rows(folder, data, columns, self.ledger.pseudonym if by_author else None)
-            corrections = self._corrections(by_author)
-            self.corrected = {message_unit(correction.text) for correction in corrections}
-            self.data = clean(corrected(rows, corrections, by_author), by_author)
-            check_labels(data, self.data.labels, self.settings.labels)
+            decided = self._usable(decisions)
+            self.corrected = {message_unit(row.text) for row in decided}
+            rows = self._listed(data, columns) if data else ()
+            self.data = clean(corrected(rows, decided, self._by_author), self._by_author)
             if opener is Ledger:
-                remember_source(folder, data, columns or Columns())
+                if data:
+                    remember_source(folder, data, columns or Columns())
                 if self.settings.witness_copy:
                     self.ledger.witness.save(folder / LEDGER)
         except BaseException:
@@ -102,22 +111,52 @@ class Site:
         if self.cache.exists() and not self._shares_cache:
             self.features.drop_unused()
 
-    def _corrections(self, by_author: bool) -> list[Correction]:
-        erased = Erasures.of(self.folder).covers
-        stored = [c for c in Store(self.folder) if not erased(c.text, [c.writer, c.author])]
+    def _listed(self, data: Path, columns: Columns | None) -> Iterator[Row]:
+        """A row with a label that `site.toml` lacks is skipped, since the server would see a stop.
+
+        Before the site's first run, a file with none of its labels is taken for the wrong column.
+        """
+        known, unknown, kept = set(self.settings.labels), Counter[str](), False
+        pseudonym = self.ledger.pseudonym if self._by_author else None
+        for row in site_rows(self.folder, data, columns, pseudonym):
+            if row.labels <= known:
+                kept |= bool(row.labels)
+                yield self._signed(row)
+            else:
+                unknown.update(row.labels - known)
+                self.skipped_units.add(row.author or message_unit(row.text[:MAX_CHARACTERS]))
+        if unknown.total() > 1 and not (kept or self.ledger.runs):
+            check_labels(data, unknown, self.settings.labels)
+        if unknown and self.sends:
+            found = ", ".join(f"{name[:40]!r} ({n:,})" for name, n in unknown.most_common(10))
+            self.log.warning(
+                "%s: skipped the rows labelled %s. This site's labels are %s. "
+                "Rename the others with --label-map, or add them to site.toml.",
+                *(data, found, ", ".join(self.settings.labels)),
+            )
+
+    def _usable(self, decisions: Iterable[Row]) -> list[Row]:
+        stored, known = list(decisions), set(self.settings.labels)
         usable = [
-            c for c in stored if c.label in self.settings.labels and (c.author or not by_author)
+            self._signed(row.relabelled(any_of(row.labels & known)))
+            for row in stored
+            if row.labels & known and (row.author or not self._by_author)
         ]
         if self.policy.public:
             # What a public site reports is exact, and nobody declared a moderator's queue public.
             usable, reason = [], "this site is public, and they may not be"
         else:
             reason = "they lack an author, or have a label that this site lacks"
-        if usable:
+        if usable and self.sends:
             self.log.info("Corrections from moderators: %s.", f"{len(usable):,}")
-        if unused := len(stored) - len(usable):
+        if (unused := len(stored) - len(usable)) and self.sends:
             self.log.warning("%s corrections are not used: %s.", f"{unused:,}", reason)
         return usable
+
+    def _signed(self, row: Row) -> Row:
+        if row.origin.author and not self._by_author and len(row.text) <= MAX_CHARACTERS:
+            self.authors.add((row.origin.author, message_unit(row.text)))
+        return row
 
     def _check_unit(self) -> None:
         for run in self.ledger.runs.values():

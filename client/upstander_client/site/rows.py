@@ -1,5 +1,6 @@
 """The rows of a site's file, less the erased ones, and which file that last was."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
@@ -8,10 +9,11 @@ from pathlib import Path
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.file_format import site_table
 from upstander_common.formats.files import write_atomically
+from upstander_common.unit import author_unit
 from upstander_detector.files.clean import MAX_CHARACTERS
+from upstander_detector.files.exports import Origin
 from upstander_detector.files.header import Columns, Rename
 from upstander_detector.files.table import Row, log
-from upstander_moderation.store.corrections import writer_of
 
 SOURCE = "source.json"
 
@@ -23,22 +25,23 @@ def site_rows(
     pseudonym: Callable[[str], str] | None,
     store: bool = True,
 ) -> Iterator[Row]:
-    """With `pseudonym` the unit is the author. Otherwise a name is read only to skip its rows."""
+    """With `pseudonym` the unit is the author. A name goes no further than `origin`."""
     erasures, skipped = Erasures.of(folder), 0
-    named = str if pseudonym or erasures.authors else None
-    for row in site_table(folder, data, columns, named, store, needs_author=bool(pseudonym)):
+    for row in site_table(folder, data, columns, str, store, needs_author=bool(pseudonym)):
         if is_erased(erasures, row):
             skipped += 1
         else:
             author = pseudonym(row.author) if pseudonym and row.author else ""
-            yield replace(row, author=author) if row.author else row
+            yield replace(row, author=author, origin=Origin(author=row.author)) if row.author else row
     if skipped:
         log.info("%s: skipped %s rows that were erased.", data, f"{skipped:,}")
 
 
 def is_erased(erasures: Erasures, row: Row) -> bool:
     """For a row that still has its author's name. An overlong one is never used, nor hashed."""
-    return erasures.covers(row.text[:MAX_CHARACTERS], [writer_of(row.author)])
+    name = author_unit(row.author.replace("\0", " "))
+    writer = name and hashlib.sha256(f"writer:{name}".encode()).hexdigest()[:32]
+    return erasures.covers(row.text[:MAX_CHARACTERS], [writer])
 
 
 def remember_source(folder: Path, data: Path, columns: Columns) -> None:

@@ -41,7 +41,10 @@ def test_a_unit_that_raises_counts_as_zero_and_the_others_count_in_full():
         for unit in batch:
             yield Contributions.of_rows([unit], np.array([[1 / int(unit - 1)]]))
 
-    assert clipped_sum(Query([*"abcd"], 1, contributions), np.arange(4), 9.0) == [-1 + 1 + 0.5]
+    query = Query([*"abcd"], 1, contributions)
+    assert clipped_sum(query, np.arange(4), 9.0, lambda error: None) == [-1 + 1 + 0.5]
+    with pytest.raises(ZeroDivisionError):
+        clipped_sum(query, np.arange(4), 9.0)
 
 
 @pytest.mark.parametrize(("units", "batch"), [([0, 0], [0, 1]), ([0, 1], [0])])
@@ -59,7 +62,7 @@ def test_nothing_is_released_about_a_unit_that_the_booking_does_not_cover(federa
         by_role = {mechanism.role(unit): unit for unit in site.units}
         for names in (["a stranger"], [by_role["held out"]], [by_role["trained"]] * 2):
             query = query_of([[1]] * len(names), names=names)
-            with pytest.raises(ValueError, match="does not cover"):
+            with pytest.raises(ValueError, match="is not booked"):
                 mechanism.count("count", "count", lambda query=query: query)
         with pytest.raises(Rejected, match="only with privacy off"):
             mechanism.exact_scores(lambda: np.ones(1))

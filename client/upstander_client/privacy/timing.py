@@ -1,0 +1,61 @@
+"""Holding private work to a deadline, so that how long it took does not show."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_log = logging.getLogger("upstander.privacy")
+
+
+class Timer:
+    """Guarantee: the private work in a `held` block, with the wait that follows it, lasts exactly
+    the time allowed, or else that time doubled until it is enough.
+
+    A doubling holds for all later work of its kind, so the lateness of a whole run shows one small
+    number for each kind (Askarov, Zhang and Myers 2010).
+    """
+
+    def __init__(
+        self,
+        now: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._now, self._sleep = now, sleep
+        self._doublings = Counter[str]()
+        self._spent: float | None = None
+        self._running = False
+
+    @contextmanager
+    def private(self) -> Iterator[None]:
+        """Around all whose duration depends on the data."""
+        if self._running:
+            yield
+            return
+        self._running, started = True, self._now()
+        try:
+            yield
+        finally:
+            self._running, self._spent = False, (self._spent or 0) + self._now() - started
+
+    @contextmanager
+    def held(self, kind: str, allowed: float) -> Iterator[None]:
+        """`allowed` must come from public or noised values. Without private work, as in a refusal
+        or a repeated answer, nothing waits.
+        """
+        outer, self._spent = self._spent, None
+        try:
+            yield
+        finally:
+            spent, self._spent = self._spent, outer
+            if spent is not None:
+                while (deadline := allowed * 2 ** self._doublings[kind]) < spent:
+                    self._doublings[kind] += 1
+                    _log.debug("%s outlasted %.3g s, which is doubled.", kind, deadline)
+                self._sleep(deadline - spent)
+
+    @contextmanager
+    def all_private(self, kind: str, allowed: float) -> Iterator[None]:
+        with self.held(kind, allowed), self.private():
+            yield

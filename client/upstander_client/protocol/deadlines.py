@@ -1,0 +1,100 @@
+"""How long each piece of private work is allowed, and how much of it one unit can be.
+
+Guarantee: every time comes from the plan, the request, the noised count and the probe.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from upstander_client.privacy.query import Values
+from upstander_client.protocol.probe import TYPICAL_CHARACTERS, Probe
+from upstander_client.recipes.schedule import count_deviation
+from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan.layout import Layout, Vector
+from upstander_common.unit import open_position
+from upstander_detector.files.clean import Example
+
+UNIT_CHARACTERS = 4000
+COUNTING_SECONDS = 0.5
+
+_LARGEST_UNIT = UNIT_CHARACTERS / TYPICAL_CHARACTERS
+_MESSAGES_AN_AUTHOR = 4
+_SLACK = 1.5
+# For the machine's own jitter, and for a step's walk over the list of all units.
+_REPLY_SECONDS, _STEP_SECONDS, _LISTING_SECONDS = 0.03, 0.002, 1e-6
+_DROWNING_NOISE = 500
+
+
+def bounded(examples: Iterable[Example]) -> list[Example]:
+    """Guarantee: a unit keeps `UNIT_CHARACTERS` at most, chosen with no regard to other units.
+
+    Those are both ends of a long message, and as many of an author's messages as fit.
+    """
+    room, kept = dict[str, int](), []
+    for example in sorted(examples, key=lambda example: open_position(example.identity)):
+        if len(text := example.text) > UNIT_CHARACTERS:
+            half = UNIT_CHARACTERS // 2
+            example = replace(example, text=f"{text[: half - 1]} {text[-half:]}")
+        left = room.get(example.unit, UNIT_CHARACTERS) - max(len(example.text), TYPICAL_CHARACTERS)
+        if left >= 0:
+            room[example.unit] = left
+            kept.append(example)
+    return kept
+
+
+def drowned(plan: ResolvedPlan, counts: Values) -> bool:
+    """Whether the count is lost in noise of thousands of rows. A deadline would have to cover them
+    all, for an update that says next to nothing. So such a site sends the noise alone.
+    """
+    return plan.resolved.noise.count >= _DROWNING_NOISE and counts.sum() < 5 * count_deviation(plan)
+
+
+class Deadlines:
+    """Hold the ensemble's lock to use one."""
+
+    def __init__(self, plan: ResolvedPlan, probe: Probe, counts: Values) -> None:
+        self._plan, self._probe = plan, probe
+        # With the slack, the true count is over this less than once in a billion runs.
+        most = max(float(counts.sum()), 0) + 3 * count_deviation(plan)
+        self._units = 0 if drowned(plan, counts) else most
+        self._size = _MESSAGES_AN_AUTHOR if plan.privacy.unit == "author" else 1
+        self._held_out = self._units * plan.evaluation.holdout / (1 - plan.evaluation.holdout)
+        self._heads = Layout(plan.resolved.tensors).trained("heads")
+        self._read_under = b""
+
+    def preparing(self, resumed: bool) -> float:
+        """A run that is resumed finds its features in the cache."""
+        messages = self._messages(self._units + self._held_out)
+        return _REPLY_SECONDS + messages * self._probe.encoding / (4 if resumed else 1)
+
+    def scoring(self, weights: Vector) -> float:
+        cost = self._probe.cost("evaluation", weights)
+        return _REPLY_SECONDS + self._messages(self._held_out) * (cost.each + cost.first)
+
+    def training(self, phase: PhaseName, weights: Vector) -> float:
+        cost, steps = self._probe.cost(phase, weights), self._plan.steps(phase)
+        rate = self._plan.phase(phase).sample_rate
+        batch = self._messages(rate * self._units)
+        step = _STEP_SECONDS + _LISTING_SECONDS * self._units + batch * cost.each
+        if phase == "adapters":
+            first = steps * batch
+        elif rate < 1 or self._read_under != self._below_heads(weights):
+            first = min(steps * batch, self._messages(self._units))
+        else:
+            first = 0
+        return _REPLY_SECONDS + steps * step + first * cost.first
+
+    def trained(self, phase: PhaseName, weights: Vector) -> None:
+        """What the heads read is kept for as long as all below them stays the same."""
+        self._read_under = self._below_heads(weights) if phase == "heads" else b""
+
+    def _messages(self, units: float) -> float:
+        """Of typical length: a Poisson draw of about so many units, and one of the largest."""
+        return _SLACK * (units + 2 * math.sqrt(units)) * self._size + _LARGEST_UNIT * bool(units)
+
+    def _below_heads(self, weights: Vector) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(weights[self._heads :]).data).digest()

@@ -1,0 +1,13 @@
+"""The entry point of a `Job`'s process, which gets its orders from its parent."""
+
+import pickle
+import sys
+from contextlib import suppress
+
+from upstander.cli.output import logging_to_stderr
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt, EOFError):
+        job, run, gently = pickle.load(sys.stdin.buffer)
+        with logging_to_stderr(job.json_logs):
+            job.work(run, gently)

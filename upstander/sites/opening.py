@@ -1,0 +1,47 @@
+"""Opening a site with its moderators' decisions, which its client gets as plain rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from filelock import BaseFileLock
+
+from upstander_client.privacy.ledger import Ledger
+from upstander_client.site.corrections import any_of
+from upstander_client.site.erasures import Erasures
+from upstander_client.site.folder import Site
+from upstander_detector.files.exports import Origin
+from upstander_detector.files.header import Columns
+from upstander_detector.files.table import Row
+from upstander_moderation.store import Correction, Store
+
+
+def open_for_run(
+    folder: Path,
+    data: Path | None,
+    columns: Columns | None = None,
+    lock: BaseFileLock | None = None,
+) -> Site:
+    """Guarantee: no decision is in it that a model fitted at this site had a part in."""
+    decisions = _rows(folder, lambda: Store(folder).for_training())
+    return Site(folder, data, columns, lock=lock, decisions=decisions)
+
+
+def open_for_fitting(
+    folder: Path,
+    data: Path | None,
+    columns: Columns | None = None,
+    lock: BaseFileLock | None = None,
+    opener: Callable[[Path], Ledger] = Ledger,
+) -> Site:
+    """With every decision. No client will answer for a site that was opened in this way."""
+    decisions = _rows(folder, lambda: Store(folder))
+    return Site(folder, data, columns, opener=opener, lock=lock, decisions=decisions, sends=False)
+
+
+def _rows(folder: Path, stored: Callable[[], Iterable[Correction]]) -> Iterator[Row]:
+    """Nothing is read until the site holds its lock, so no erasure can come in between."""
+    erased = Erasures.of(folder).covers
+    for found in stored():
+        if not erased(found.text, [found.writer, found.author]):
+            origin = Origin(author=found.writer)
+            yield Row(0, found.text, any_of(found.labels), found.author, origin=origin)
