@@ -88,7 +88,7 @@ class CuriousServer:
             for name in site_names(self.plan.federation.clients):
                 write_csv(out / name / "data.csv", shard if name == "site-01" else [])
                 site = Site(out / name, out / name / "data.csv", cache=self._cache)
-                apps[name] = SiteApp(Responder(stack.enter_context(site), randomness()))
+                apps[name] = SiteApp(Responder(stack.enter_context(site), randomness(), hold=False))
             yield out, apps
 
     def _round(self, apps: Mapping[str, SiteApp], trust: Trust, number: int) -> np.ndarray:

@@ -52,7 +52,7 @@ def run(corpus: Corpus, draft: Plan, out: Path, attack: str, cache: Path) -> dic
     def client(name: str) -> None:
         with Site(out / name, out / name / SHARD, cache=cache) as site:
             mods = [partial(poison, attack)] * (name in bad) + [dropping_out(plan, name)]
-            take_part(SiteApp(Responder(site), mods))
+            take_part(SiteApp(Responder(site, hold=False), mods))
 
     with ThreadPoolExecutor(len(names)) as pool:
         clients = pool.map(client, names)

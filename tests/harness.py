@@ -17,12 +17,13 @@ from flwr.app import Context, RecordDict
 from tests.tiny import write_rows
 from upstander.provision.folders import provision
 from upstander.simulation.processes import free_port
+from upstander.sites.opening import open_for_run
+from upstander.sites.personal import review
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.privacy.statement import statement
 from upstander_client.protocol.app import SiteApp
 from upstander_client.protocol.responder import Responder
-from upstander_client.site.folder import Site
 from upstander_client.transport.connection import take_part
 from upstander_common.errors import Reason
 from upstander_common.formats.folders import site_names
@@ -108,7 +109,7 @@ class Federation:
 
     def open(self, name, rows):
         header = ("text", "label", "author")[: len(rows[0]) if rows else 2]
-        return Site(self.out / name, write_rows(self.out / f"{name}.csv", rows, header))
+        return open_for_run(self.out / name, write_rows(self.out / f"{name}.csv", rows, header))
 
     def client(self, name, rows, mods=(), patience=20):
         """Its batches and noise pass for secret, but repeat, so no accuracy is left to chance."""
@@ -117,7 +118,8 @@ class Federation:
         randomness = Randomness(key)
         randomness.secret = True
         with self.open(name, rows) as site:
-            take_part(SiteApp(Responder(site, randomness), mods), patience)
+            take_part(SiteApp(responder := Responder(site, randomness, hold=False), mods), patience)
+            review(site, responder.final[0].resolved.run)
 
     def start_clients(self, shards, mods=None, patience=20):
         shards = shards if isinstance(shards, dict) else dict(zip(self.names, shards, strict=True))
@@ -166,7 +168,7 @@ class Federation:
     def site(self, rows, name="site-01"):
         """A client with no socket, for a test that plays the server."""
         with self.open(name, rows) as site:
-            yield Asker(SiteApp(Responder(site)), self.plan)
+            yield Asker(SiteApp(Responder(site, hold=False)), self.plan)
 
 
 class Asker:

@@ -61,7 +61,7 @@ def main(out, data, kills):
             if not (client := os.fork()):
                 try:
                     mods = [dying_with_its_third_update()] * aimed
-                    take_part(SiteApp(Responder(Site(folder, data)), mods), 300)
+                    take_part(SiteApp(Responder(Site(folder, data), hold=False), mods), 300)
                 finally:
                     os._exit(1)
             while received(log) < before + 2 and server.poll() is None:

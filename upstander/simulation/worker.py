@@ -11,6 +11,7 @@ from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from upstander.simulation.cores import Cores
+from upstander.sites.personal import review
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.protocol.app import SiteApp
 from upstander_client.protocol.responder import Responder
@@ -47,7 +48,10 @@ def host_clients(out: Path, names: Sequence[str], cache: Path | None, cores: Cor
                 # A seeded run that is resumed must not draw its first noise over again.
                 stream = f"{name} {sent}" if (sent := len(site.ledger.sent)) else name
                 seeded = experiment_key(plan, stream) if plan.resolved.seeded else None
-                take_part(SiteApp(Responder(site, Randomness(seeded)), mods))
+                responder = Responder(site, Randomness(seeded), hold=False)
+                take_part(SiteApp(responder, mods))
+                assert responder.final
+                review(site, responder.final[0].resolved.run)
         except BaseException as error:
             outcomes.put(error)
         else:

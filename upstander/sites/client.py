@@ -12,13 +12,15 @@ from upstander_client.site.folder import Site, lock_of
 from upstander_client.transport.dial import wait_for_new_run
 
 # Reading and closing take a time that no request can steer, so the doubling alone hides it.
-_OPENING_SECONDS, _CLOSING_SECONDS = 1.0, 1.0
+_OPENING_SECONDS, _CLOSING_SECONDS = 0.5, 0.5
 
 
 def take_one_run(job: Job, patience: float) -> None:
     """The command outlasts its client, so that the models are in place when it returns."""
-    interrupt(job.folder)
-    with _opened(job) as site:
+    with Timer().all_private("opening", _OPENING_SECONDS):
+        interrupt(job.folder)
+        site = _opened(job)
+    with site:
         run = _client()(site, patience)
         site.tidy_cache()
     try:
@@ -29,9 +31,10 @@ def take_one_run(job: Job, patience: float) -> None:
 
 def take_every_run(job: Job, patience: float) -> None:
     """Guarantee: when the server next hears from this site depends on nothing that the job does."""
-    unfinished = interrupt(job.folder)
-    _opened(job).close()  # A bad file should stop the client now, and not when a run begins.
-    client, timer, run = _client(), Timer(), ""
+    with (timer := Timer()).all_private("opening", _OPENING_SECONDS):
+        unfinished = interrupt(job.folder)
+        _opened(job).close()  # A bad file should stop the client now, and not when a run begins.
+    client, run = _client(), ""
     try:
         if unfinished:
             job.start(unfinished)

@@ -13,7 +13,9 @@ from upstander_detector.evaluation.metrics import evaluation
 
 def write_figures(site: Site, run: str) -> None:
     """Only for a run that the site trained in."""
-    plan, weights = load_model(versions.find(site.folder, run).folder)
+    if (version := versions.find(site.folder, run)).deleted:
+        return
+    plan, weights = load_model(version.folder)
     if plan.digest not in site.ledger.used.values() or not plan.evaluation.holdout:
         return
     recipe, position = shared_recipe(plan), partial(site.ledger.position, plan.digest)

@@ -34,7 +34,10 @@ class SuperNodeApp(ClientApp):
         try:
             job = _job(context)
             interrupt(job.folder)
-            with lock_of(job.folder, wait=True) as lock, open_for_run(job.folder, job.data, job.columns, lock) as site:
+            with (
+                lock_of(job.folder, wait=True) as lock,
+                open_for_run(job.folder, job.data, job.columns, lock) as site,
+            ):
                 site.ledger.mark("foreign code")
                 site.recipient = "a Flower SuperLink"
                 if message.metadata.message_type == Ask.INTRODUCE:

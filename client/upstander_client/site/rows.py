@@ -32,7 +32,9 @@ def site_rows(
             skipped += 1
         else:
             author = pseudonym(row.author) if pseudonym and row.author else ""
-            yield replace(row, author=author, origin=Origin(author=row.author)) if row.author else row
+            yield (
+                replace(row, author=author, origin=Origin(author=row.author)) if row.author else row
+            )
     if skipped:
         log.info("%s: skipped %s rows that were erased.", data, f"{skipped:,}")
 

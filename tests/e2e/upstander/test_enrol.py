@@ -54,7 +54,7 @@ def enrol(cli, coordinator, tmp_path):
 def client(site, mods=()):
     def run():
         with Site(site, write_rows(site.with_suffix(".csv"), ROWS)) as opened:
-            take_part(SiteApp(Responder(opened), mods), 20)
+            take_part(SiteApp(Responder(opened, hold=False), mods), 20)
 
     return in_background(run)
 

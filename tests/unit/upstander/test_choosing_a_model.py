@@ -6,6 +6,7 @@ import pytest
 from tests.harness import Federation, edited
 from tests.tiny import examples, messages
 from upstander.simulation.experiment import Experiment
+from upstander.sites.personal import review
 from upstander_client.training.cache import FeatureCache
 from upstander_common.formats import choice, versions
 from upstander_common.wire.messages import Ask
@@ -39,7 +40,7 @@ def school(trained, tmp_path, cli):
             with fed.site(rows) as ask:
                 ask(Ask.FINISH, edited(plan, resolved={"run": run}), bad if worse else good)
                 if judge:
-                    ask.app.responder.wrap_up()
+                    review(ask.app.responder.site, run)
                 return [
                     (s.body["kind"], s.body["bytes"]) for s in ask.app.responder.site.ledger.sent
                 ]

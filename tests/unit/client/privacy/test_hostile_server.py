@@ -67,7 +67,7 @@ def rows_for(plan):
 
 def sent(fed, name, rows, plan, vector, phase):
     with fed.open(name, rows) as site:
-        ask = Asker(SiteApp(Responder(site, Repeating())), plan)
+        ask = Asker(SiteApp(Responder(site, Repeating(), hold=False)), plan)
         replies = [
             ask(kind, vector=vector, phase=phase) for kind in (Ask.JOIN, Ask.TRAIN, Ask.SCORE)
         ]
