@@ -16,8 +16,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import write_atomically
 
 MAX_SETTINGS_BYTES = 1_000_000
 _MOST_DOTS = 500
@@ -89,6 +89,8 @@ def first_problem(error: ValidationError) -> str:
     key = ".".join(str(part) for part in problem["loc"])[:_MOST_QUOTED]
     if problem["type"] == "extra_forbidden":
         return f"there is no setting {key}."
+    if key == "format":
+        return f"this Upstander does not read format {problem['input']!r:.60}. Upgrade Upstander."
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])[: 3 * _MOST_QUOTED]
     given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r:.60}"

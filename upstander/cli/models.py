@@ -43,6 +43,7 @@ def models(
     from upstander.upkeep import models as keeping
     from upstander_common.formats import choice, versions
     from upstander_common.formats.folders import SERVER
+    from upstander_common.formats.transaction import transaction
 
     if not folder.is_dir():
         raise UpstanderError(f"{folder}: no such folder.")
@@ -58,13 +59,16 @@ def models(
         )
     if roll_back or use is not None:
         wanted = versions.previous(folder) if use is None else versions.find(folder, use)
-        (versions.use if at_server else choice.pin)(folder, wanted)
+        with transaction(folder) as change:
+            (versions.use if at_server else choice.pin)(change, wanted)
     elif pin:
         if before is None:
             raise UpstanderError(f"{folder} has no model in use to pin.")
-        choice.pin(folder, before)
+        with transaction(folder) as change:
+            choice.pin(change, before)
     elif unpin or approve or reject:
-        (choice.unpin if unpin else choice.approve if approve else choice.reject)(folder)
+        with transaction(folder) as change:
+            (choice.unpin if unpin else choice.approve if approve else choice.reject)(change)
     elif delete_old:
         keeping.delete_old(folder)
     elif delete:

@@ -1,7 +1,6 @@
 """Looking after a folder's models, at a site or at the server."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import choice, versions
 from upstander_common.formats.folders import ABANDONED, MODEL, PERSONAL, PLAN, SERVER
+from upstander_common.formats.transaction import transaction
 from upstander_common.formats.versions import Version
 from upstander_common.plan import ResolvedPlan
 from upstander_detector.model.personal_folder import Personal, in_place_of, is_personal
@@ -21,12 +21,13 @@ def delete(folder: Path, doomed: Sequence[Version]) -> None:
     for version in doomed:
         if reason := needed.get(version.id):
             raise UpstanderError(f"model {version.id} {reason}. Nothing was deleted.")
-    for version in doomed:
-        versions.delete(version)
-    # A personal model holds a copy of the shared one that it was fitted to.
-    own = folder / PERSONAL
-    if is_personal(own) and Personal.read(own).about.shared_run in {v.id for v in doomed}:
-        shutil.rmtree(own)
+    with transaction(folder) as change:
+        for version in doomed:
+            versions.delete(change, version)
+        # A personal model holds a copy of the shared one that it was fitted to.
+        own = folder / PERSONAL
+        if is_personal(own) and Personal.read(own).about.shared_run in {v.id for v in doomed}:
+            change.remove(PERSONAL)
 
 
 def delete_old(folder: Path) -> None:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field
 
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan.learning import Labels
-from upstander_common.settings import Settings, unstored_default
+from upstander_common.settings import unstored_default
 
 SERVER = "server.toml"
 SITE = "site.toml"
@@ -32,8 +33,8 @@ def site_names(count: int) -> list[str]:
     return [f"site-{number:02}" for number in range(1, count + 1)]
 
 
-class Address(Settings):
-    format: Literal[1] = 1
+class Address(Stored):
+    FORMAT = Format.SETTINGS
     host: str = Field(min_length=1, max_length=253)
     port: int = Field(ge=0, le=65_535)
 

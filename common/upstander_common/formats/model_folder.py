@@ -7,14 +7,15 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors import numpy as safetensors
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.checksums import checksums, verify
-from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import PLAN
+from upstander_common.formats.stored import Format
+from upstander_common.formats.transaction import finish_around
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Layout, Vector
 
-FORMAT = 1
 _MANIFEST = "format.json"
 WEIGHTS = "weights.safetensors"
 DELETED = "deleted"
@@ -26,24 +27,22 @@ def save_model(folder: Path, plan: ResolvedPlan, vector: Vector) -> None:
     write_atomically(folder / WEIGHTS, safetensors.save(tensors, {"run": plan.resolved.run}))
     plan.write(folder / PLAN)
     write_atomically(folder / "README.md", _card(plan).encode())
-    manifest = {"format_version": FORMAT, "sha256": checksums(folder, (WEIGHTS, PLAN))}
+    manifest = {
+        Format.MODEL.key: Format.MODEL.version,
+        "sha256": checksums(folder, (WEIGHTS, PLAN)),
+    }
     write_atomically(folder / _MANIFEST, json.dumps(manifest).encode() + b"\n")
 
 
 def load_model(folder: Path) -> tuple[ResolvedPlan, Vector]:
+    finish_around(folder)
     if not (folder / _MANIFEST).is_file():
         hint = f" Try {folder / 'model'}." if (folder / "model" / _MANIFEST).is_file() else ""
         raise UpstanderError(f"{folder} is not a model folder: it has no {_MANIFEST}.{hint}")
     if (folder / DELETED).exists():
         raise UpstanderError(f"the model in {folder} was deleted. Only its record is left.")
+    manifest = Format.MODEL.read(folder / _MANIFEST)
     try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        version = manifest["format_version"]
-        if version != FORMAT:
-            raise UpstanderError(
-                f"{folder} has model format {version}, and this Upstander reads {FORMAT}. "
-                "Upgrade Upstander."
-            )
         plan = ResolvedPlan.read(folder / PLAN)
         verify(folder, (WEIGHTS, PLAN), manifest.get("sha256"))
         with safe_open(folder / WEIGHTS, "numpy") as file:
@@ -54,7 +53,7 @@ def load_model(folder: Path) -> tuple[ResolvedPlan, Vector]:
         if not np.isfinite(vector).all():
             raise ValueError("a weight is not finite")
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
-        raise UpstanderError(f"{folder} is damaged ({error}). Copy the model again.") from None
+        raise Format.MODEL.damaged(folder, error) from None
     return plan, vector
 
 

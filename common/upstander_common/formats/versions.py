@@ -1,24 +1,23 @@
 """Every model that a folder has received, in `models/`. `model/` is a copy of the one in use."""
 
-import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import MODEL, PLAN, VERSIONS
 from upstander_common.formats.model_folder import DELETED, WEIGHTS, load_model, save_model
+from upstander_common.formats.stored import Format, Stored
+from upstander_common.formats.transaction import Transaction, finish, transaction
 from upstander_common.plan import ResolvedPlan, RunName
 from upstander_common.plan.layout import Vector
-from upstander_common.settings import Settings
 
 _RECORD = "version.toml"
 _SHORTEST_ID = 6
 
 
-class Record(Settings):
-    format: Literal[1] = 1
+class Record(Stored):
+    FORMAT = Format.VERSION
     run: RunName
     time: str
     promoted: bool
@@ -38,11 +37,16 @@ class Version:
         return self.record.run
 
     @property
+    def name(self) -> Path:
+        return Path(VERSIONS, self.folder.name)
+
+    @property
     def deleted(self) -> bool:
         return (self.folder / DELETED).exists()
 
 
 def versions(folder: Path) -> list[Version]:
+    finish(folder)
     found = (path for path in (folder / VERSIONS).glob("*") if path.name.isdecimal())
     listed = (Version(int(path.name), path, Record.read(path / _RECORD)) for path in found)
     return sorted(listed, key=lambda version: version.number)
@@ -53,6 +57,7 @@ def version_of(folder: Path, run: str) -> Version | None:
 
 
 def in_use(folder: Path) -> Version | None:
+    finish(folder)
     if not (folder / MODEL / PLAN).is_file():
         return None
     return version_of(folder, ResolvedPlan.read(folder / MODEL / PLAN).resolved.run)
@@ -62,20 +67,22 @@ def keep(
     folder: Path, plan: ResolvedPlan, vector: Vector, promote: bool, temperature: float = 1.0
 ) -> Version:
     """A model that is already kept changes nothing, so receiving it again undoes no rollback."""
-    if known := version_of(folder, plan.resolved.run):
-        return known
-    number = max((version.number for version in versions(folder)), default=0) + 1
-    partial = folder / VERSIONS / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.parent.mkdir(exist_ok=True)
-    save_model(partial, plan, vector)
-    promote = promote or not (folder / MODEL).exists()
+    with transaction(folder) as change:
+        known = version_of(folder, plan.resolved.run)
+        return known or add(change, plan, vector, promote, temperature)
+
+
+def add(
+    change: Transaction, plan: ResolvedPlan, vector: Vector, promote: bool, temperature: float = 1.0
+) -> Version:
+    number = max((version.number for version in versions(change.folder)), default=0) + 1
     now = datetime.now(UTC).isoformat(timespec="seconds")
     record = Record(run=plan.resolved.run, time=now, promoted=promote, temperature=temperature)
-    record.write(partial / _RECORD)
+    save_model(staged := change.replace(name := Path(VERSIONS, f"{number:04}")), plan, vector)
+    record.write(staged / _RECORD)
     if promote:
-        save_model(folder / MODEL, plan, vector)
-    return Version(number, partial.rename(folder / VERSIONS / f"{number:04}"), record)
+        save_model(change.replace(MODEL), plan, vector)
+    return Version(number, change.folder / name, record)
 
 
 def find(folder: Path, name: str) -> Version:
@@ -91,13 +98,14 @@ def find(folder: Path, name: str) -> Version:
     return found[0]
 
 
-def use(folder: Path, version: Version) -> None:
-    save_model(folder / MODEL, *load_model(version.folder))
+def use(change: Transaction, version: Version) -> None:
+    save_model(change.replace(MODEL), *load_model(version.folder))
 
 
-def promote(folder: Path, version: Version) -> None:
-    use(folder, version)
-    version.record.model_copy(update={"promoted": True}).write(version.folder / _RECORD)
+def promote(change: Transaction, version: Version) -> None:
+    use(change, version)
+    promoted = version.record.model_copy(update={"promoted": True})
+    promoted.write(change.replace(version.name / _RECORD))
 
 
 def previous(folder: Path) -> Version:
@@ -110,12 +118,13 @@ def previous(folder: Path) -> Version:
 
 
 def roll_back(folder: Path) -> None:
-    use(folder, previous(folder))
+    with transaction(folder) as change:
+        use(change, previous(folder))
 
 
-def delete(version: Version) -> None:
+def delete(change: Transaction, version: Version) -> None:
     """The weights go. The record stays, so that the model is not taken again as a new one, and so
     that the server still knows who trained it.
     """
-    (version.folder / DELETED).touch()
-    (version.folder / WEIGHTS).unlink(missing_ok=True)
+    change.replace(version.name / DELETED).touch()
+    change.remove(version.name / WEIGHTS)

@@ -1,0 +1,42 @@
+"""Short lists that a restore must not forget, kept up to date beside a folder's backups."""
+
+import logging
+from pathlib import Path
+
+from upstander_common.disk import write_atomically
+from upstander_common.errors import UpstanderError
+from upstander_common.formats.stored import Format, Stored
+
+PLACES = "backups.json"
+
+_log = logging.getLogger("upstander.backup")
+
+
+class Places(Stored):
+    FORMAT = Format.BACKUP_PLACES
+    places: tuple[str, ...] = ()
+    """The folders that hold the lists. The last backup's is last."""
+
+
+def places(folder: Path) -> list[Path]:
+    return [*map(Path, Places.read(folder / PLACES).places)] if (folder / PLACES).exists() else []
+
+
+def add_place(folder: Path, place: Path) -> None:
+    place.mkdir(mode=0o700, exist_ok=True)
+    earlier = [other for other in places(folder) if other != place.resolve() and other.is_dir()]
+    Places(places=tuple(map(str, (*earlier, place.resolve())))).write(folder / PLACES)
+
+
+def keep_beside_backup(folder: Path, name: str, data: bytes) -> str | None:
+    """It never fails, since a backup's disk may be away. It warns, and returns the warning."""
+    try:
+        known = places(folder)
+        for place in known:
+            if place == known[-1] or place.is_dir():
+                write_atomically(place / name, data, 0o600)
+    except (OSError, UpstanderError) as error:
+        problem = f"The lists beside the last backup are out of date ({error}). Take a new backup."
+        _log.warning("%s", problem)
+        return problem
+    return None
