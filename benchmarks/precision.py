@@ -7,10 +7,10 @@ from unittest.mock import patch
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from upstander_detector.torch.precision import VARIABLE
 
 from benchmarks.quality import corpora
 from upstander import Detector
-from upstander_detector.torch.precision import VARIABLE
 
 
 def detectors(model: str) -> dict[str, Detector]:

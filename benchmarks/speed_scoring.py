@@ -29,7 +29,7 @@ from upstander_detector.model.hub import locate
 from upstander_detector.model.starters import folder_of
 from upstander_detector.model.stored import read_stored
 from upstander_detector.onnx.assembly import assemble
-from upstander_detector.onnx.runtime import open_session
+from upstander_detector.onnx.session import open_session
 from upstander_detector.text.normalise import normalise
 
 _REPEATS = 3

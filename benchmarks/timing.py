@@ -14,8 +14,8 @@ import torch
 
 from upstander_detector.model.cores import shared_out
 from upstander_detector.onnx.graph import MICROSOFT, Graph
-from upstander_detector.onnx.runtime import open_session
-from upstander_detector.torch.precision import has_bfloat16
+from upstander_detector.onnx.session import open_session
+from upstander_detector.torch.device import has_bfloat16
 
 
 def spread(values: Iterable[float]) -> dict[str, float]:

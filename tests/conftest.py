@@ -130,7 +130,12 @@ def tiny_starter(tmp_path_factory, members):
     change.write(folder / starters.WEIGHTS, {}, torch.nn.Linear(32, len(starters.OUTPUTS)))
     _, revision = locate(members[0], None)
     manifest = starters.Manifest(
-        name="tiny", encoder=members[0], encoder_revision=revision, languages=("en",)
+        name="tiny",
+        encoder=members[0],
+        encoder_revision=revision,
+        languages=("en",),
+        attributes=starters.OUTPUTS[1:],
+        reading=2,
     )
     (folder / starters.MANIFEST).write_text(manifest.model_dump_json())
     return folder

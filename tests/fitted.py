@@ -6,6 +6,7 @@ import torch
 from tests.tiny import messages
 from upstander_client.recipes import compile_recipe
 from upstander_common.formats.model_folder import save_model
+from upstander_detector.model.verdict import scored
 
 
 def save_fitted(folder, plan, seed=0):
@@ -18,16 +19,26 @@ def save_fitted(folder, plan, seed=0):
     ensemble.load(vector)
     texts, labels = zip(*messages(300), strict=True)
     truth = torch.tensor([ensemble.labels.index(label) for label in labels])
-    with torch.no_grad():
-        pooled = [m.encode(m.encoder.tokenise(texts))[0] for m in ensemble.members]
+    inputs = ensemble.head.inputs([*ensemble.pooled(texts), *ensemble.extras(texts)])
     optimiser = torch.optim.Adam(
         [t.requires_grad_() for t in recipe.gradients["heads"].tensors.values()], lr=0.3
     )
     for _ in range(100):
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(
-            ensemble.fuse(pooled, ensemble.tone(texts)), truth
-        ).backward()
+        torch.nn.functional.cross_entropy(ensemble.head.logits(inputs), truth).backward()
         optimiser.step()
     save_model(folder, plan, ensemble.values())
     return folder
+
+
+@torch.no_grad()
+def scores_of(ensemble, texts):
+    """By the weights that are loaded, as a verdict would have them."""
+
+    def logits(windows):
+        inputs = ensemble.head.inputs([*ensemble.pooled(windows), *ensemble.extras(windows)])
+        return torch.cat(
+            [ensemble.head.logits(inputs), *ensemble.head.attributes(inputs)], 1
+        ).numpy()
+
+    return scored(texts, ensemble.reader, logits, len(ensemble.labels), ensemble.harmless)

@@ -22,7 +22,7 @@ from upstander_detector.evaluation.bootstrap import Ranking, intervals
 from upstander_detector.evaluation.identities import named_groups
 from upstander_detector.evaluation.reliability import BINS
 from upstander_detector.model.starters import ATTRIBUTES
-from upstander_detector.torch.ensemble import best_device
+from upstander_detector.torch.device import best_device
 
 Table = Iterator[Sequence[str]]
 

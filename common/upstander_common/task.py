@@ -8,7 +8,7 @@ from dataclasses import dataclass
 SOSNET = ("age", "ethnicity", "gender", "not_cyberbullying", "religion")
 ATTRIBUTES = (
     *("toxicity", "severe_toxicity", "insult", "threat"),
-    *("identity_attack", "profanity", "sexual", "self_harm"),
+    *("identity_attack", "profanity", "sexual", "self_harm", "at_risk"),
 )
 
 _HARMLESS = re.compile(r"(not|non)[_-].+|none|normal|neither|0")

@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,31 +17,21 @@ from upstander_detector.evaluation.calibration import (
     load_calibration,
     logarithms,
     tempered,
-    unfitted,
 )
 from upstander_detector.explain.lime import lime, r2_of
-from upstander_detector.explain.words import Passage, Word
+from upstander_detector.explain.words import Explanation, Passage
 from upstander_detector.files.clean import MAX_CHARACTERS
-from upstander_detector.files.repair import readable
 from upstander_detector.model import starters
 from upstander_detector.model.cores import shared_out
-from upstander_detector.model.manifest import is_export, read_manifest
-from upstander_detector.model.stored import read_stored, with_torch
+from upstander_detector.model.verdict import sigmoid
+from upstander_detector.scorer import Scorer, open_model
 from upstander_detector.text.language import reads_as
-from upstander_detector.text.normalise import normalise
-from upstander_detector.torch.device import GPUS, chosen_device
+from upstander_detector.text.readings import read
 
-if TYPE_CHECKING:
-    from upstander_detector.onnx.exported import Exported
-    from upstander_detector.onnx.scorer import Fused
-    from upstander_detector.torch.scorer import Trained
-
-Model: TypeAlias = "Fused | Trained | Exported"
+__all__ = ["Detector", "Explanation", "Verdict"]
 
 METHODS = ("lime", "ig")
 
-# Lower than a harm's, because a moderator's minute costs less than a call for help unread.
-SELF_HARM_REVIEW = 0.35
 _BATCH_MESSAGES = 512
 _BATCH_CHARACTERS = 100_000
 
@@ -54,6 +42,9 @@ class Verdict:
 
     `confidence` is the probability of `label`. `action` is "flag" exactly when `flagged` is true.
     `attributes` are independent of each other, and empty for a model that has no starter.
+    `dangers` are those of them that are at the model's threshold for danger, and a message with
+    any is never allowed. `accuses` is false for a message that is allowed, and for one that goes to
+    a person although its author is not the bully: they may be at risk, or they quote abuse.
     """
 
     label: str
@@ -64,31 +55,31 @@ class Verdict:
     action: Action
     in_language: bool
     attributes: dict[str, float] = field(default_factory=dict)
+    dangers: dict[str, float] = field(default_factory=dict)
+    accuses: bool = False
 
-
-@dataclass(frozen=True)
-class Explanation:
-    """Weights are in log-odds of `label`, which is the verdict's or else the attribute asked for.
-    `r2` is how well they predict the effect of removing words, on removals that they were not
-    fitted to. Only "ig" has a `completeness_error`.
-    """
-
-    label: str
-    r2: float
-    words: list[Word]
-    completeness_error: float | None = None
+    @property
+    def likely(self) -> dict[str, float]:
+        """The attributes worth showing, highest first. Toxicity mostly repeats the harm."""
+        ranked = sorted(self.attributes.items(), key=lambda item: -item[1])
+        return {n: p for n, p in ranked if n in self.dangers or (p >= 0.5 and n != "toxicity")}
 
 
 class Detector:
     """`Detector.load().predict(texts)`. One instance can be shared between threads."""
 
-    def __init__(self, model: Model, calibration: Calibration | None = None) -> None:
-        self._model = model
-        self.labels: tuple[str, ...] = model.labels
-        self.harmless: tuple[str, ...] = model.harmless
-        self.attributes: tuple[str, ...] = model.attributes
-        self.languages: tuple[str, ...] = model.languages
-        self.calibration = calibration or unfitted(model.fingerprint, model.threshold)
+    def __init__(self, model: Scorer, calibration: Calibration | None = None) -> None:
+        self.model, stored = model, model.stored
+        self.labels: tuple[str, ...] = stored.labels
+        self.harmless: tuple[str, ...] = stored.harmless
+        self.attributes: tuple[str, ...] = stored.attributes
+        self.languages: tuple[str, ...] = stored.languages
+        self.calibrated = calibration is not None
+        """Whether the temperature and the thresholds are a site's own."""
+        review = stored.rules.review_below(stored.threshold)
+        own = Calibration(model=stored.fingerprint, review=review, flag=stored.threshold)
+        self.calibration = calibration or own
+        self._calm = np.isin(self.labels, self.harmless)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str] | None = None) -> "Detector":
@@ -97,13 +88,15 @@ class Detector:
         """
         path = starters.folder_of(folder)
         model = open_model(path)
-        return cls(model, load_calibration(path, model.fingerprint) or model.calibration)
+        return cls(
+            model, load_calibration(path, model.stored.fingerprint) or model.stored.calibration
+        )
 
     def predict(self, texts: Iterable[str] | str) -> list[Verdict]:
         """A verdict for each text, less its markup, in order. A lone string counts as one text."""
         verdicts: list[Verdict] = []
         for batch in _batches([texts] if isinstance(texts, str) else texts):
-            size = self._model.together
+            size = self.model.runtime.together
             parts = [batch[start : start + size] for start in range(0, len(batch), size)]
             verdicts += chain.from_iterable(shared_out(self._verdicts, parts))
         return verdicts
@@ -115,10 +108,10 @@ class Detector:
         if method not in METHODS:
             raise UpstanderError(f"the method must be {' or '.join(METHODS)}, not {method!r:.40}.")
         self._check(attribute)
-        normalised = normalise(_checked(text))
+        normalised = read(_checked(text), self.model.rules.reading).own
         if not normalised.text:
             raise UpstanderError("the message is empty, so there is nothing to explain.")
-        found = self._model.scores([normalised.text])
+        found = self.model.scores([normalised.text], by_all=True)
         if attribute is None:
             output, window = int(found.scores[0].argmax()), found.windows[0]
         else:
@@ -129,7 +122,7 @@ class Detector:
         if not passage.size:
             return Explanation(name, 0.0, [], 0.0 if method == "ig" else None)
         if method == "ig":
-            weights, error = self._model.gradients(passage, output, self.calibration.temperature)
+            weights, error = self.model.gradients(passage, output, self.calibration.temperature)
             r2 = r2_of(weights, passage, score)
         else:
             weights, r2 = lime(passage, score)
@@ -144,60 +137,65 @@ class Detector:
             )
 
     def _log_odds(self, output: int, texts: Sequence[str]) -> NDArray[np.float64]:
-        found = self._model.scores(texts)
+        found = self.model.scores(texts, by_all=True)
         if output >= len(self.labels):
             return found.attributes[:, output - len(self.labels)]
         scores = tempered(found.scores, self.calibration.temperature)
         return logarithms(scores[:, output]) - logarithms(np.delete(scores, output, 1).sum(1))
 
     def _verdicts(self, texts: Sequence[str]) -> list[Verdict]:
-        normalised, verdicts = [normalise(readable(text)).text for text in texts], []
-        found, harmless = self._model.scores(normalised), np.isin(self.labels, self.harmless)
-        rows = tempered(found.scores, self.calibration.temperature)
-        chances = np.exp(-np.logaddexp(0, -found.attributes))
+        """A quotation is scored apart. Abuse in it goes to a person, and flags nobody."""
+        messages = [read(text, self.model.rules.reading) for text in texts]
+        quoting = [i for i, message in enumerate(messages) if message.quoted.text]
+        parts = [m.own.text for m in messages] + [messages[i].quoted.text for i in quoting]
+        found = self.model.scores(parts)
+        rows, chances = (
+            tempered(found.scores, self.calibration.temperature),
+            sigmoid(found.attributes),
+        )
         # No empty message was trained on, and none can hurt.
-        empty = [not text for text in normalised]
-        chances[empty] = 0
-        if self.harmless:
-            rows[empty] = harmless / harmless.sum()
-        for i, harm in enumerate(harm_of(rows, harmless).tolist()):
-            scores = dict(zip(self.labels, rows[i].tolist(), strict=True))
-            attributes = dict(zip(self.attributes, chances[i].tolist(), strict=True))
-            label, action = self.labels[int(rows[i].argmax())], self.calibration.action(harm)
-            if action == "allow" and attributes.get("self_harm", 0) >= SELF_HARM_REVIEW:
-                action = "review"
-            known = reads_as(normalised[i], self.languages)
-            flagged = action == "flag"
-            verdicts.append(
-                Verdict(label, scores, harm, flagged, scores[label], action, known, attributes)
-            )
-        return verdicts
+        if any(empty := [not part for part in parts]):
+            chances[empty] = 0
+            rows[empty] = self._calm / self._calm.sum() if self.harmless else rows[empty]
+        harms = harm_of(rows, self._calm).tolist()
+        verdicts = list(map(self._verdict, parts, rows.tolist(), harms, chances.tolist()))
+        for i, quoted in zip(quoting, verdicts[len(texts) :], strict=True):
+            verdicts[i] = _quoting(verdicts[i], quoted)
+        return verdicts[: len(texts)]
+
+    def _verdict(self, text: str, row: list[float], harm: float, chances: list[float]) -> Verdict:
+        """The one rule for what is done with a message, and why."""
+        scores = dict(zip(self.labels, row, strict=True))
+        attributes = dict(zip(self.attributes, chances, strict=True))
+        # A model with no attributes may have a label of the same name.
+        risks = attributes or {label.replace("-", "_"): score for label, score in scores.items()}
+        doubts, by_harm = self.model.rules.doubts_in(risks), self.calibration.action(harm)
+        flagged, label = by_harm == "flag", max(scores, key=scores.__getitem__)
+        needs_help = not flagged and bool(doubts - {"threat"})
+        return Verdict(
+            label,
+            scores,
+            harm,
+            flagged,
+            scores[label],
+            "review" if doubts and not flagged else by_harm,
+            reads_as(text, self.languages),
+            attributes,
+            self.model.rules.dangers_in(risks),
+            accuses=(by_harm != "allow" or bool(doubts)) and not needs_help,
+        )
 
 
-def check_model(folder: Path) -> None:
-    """Refuses a wrong folder, without loading any member."""
-    (read_manifest if is_export(folder) else read_stored)(folder)
-
-
-def open_model(folder: Path) -> Model:
-    """By the fused graph, unless a GPU was asked for or the graph has no counterpart for it."""
-    from upstander_detector.model.checkpoint import NeedsTorchError
-    from upstander_detector.onnx.exported import Exported
-    from upstander_detector.onnx.scorer import Fused
-
-    device = chosen_device()
-    if is_export(folder):
-        if device in GPUS:
-            raise UpstanderError(f"an export runs on the CPU. For {device}, give its original.")
-        return Exported(folder)
-    stored = read_stored(folder)
-    if device in GPUS:
-        return with_torch(stored, f"--device {device}")
-    try:
-        return Fused(stored)
-    except NeedsTorchError as reason:
-        purpose = f"{reason}, so {folder}"
-    return with_torch(stored, purpose)
+def _quoting(own: Verdict, quoted: Verdict) -> Verdict:
+    if quoted.action == "allow":
+        return own
+    worse = {n: score for n, score in quoted.dangers.items() if score > own.dangers.get(n, 0)}
+    return replace(
+        own,
+        action="flag" if own.flagged else "review",
+        attributes={name: worse.get(name, score) for name, score in own.attributes.items()},
+        dangers=own.dangers | worse,
+    )
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -114,14 +114,23 @@ class Run:
         so where sites may be poisoned several are asked, and the most typical answer is taken.
         """
         plan, model = self._plan, np.zeros(self._layout.size, np.float32)
-        centres, request = model[self._layout.centres], messages.request(plan)
+        tensors, request = self._layout.split(model), messages.request(plan)
+        if "judge.pull" in tensors:
+            raise UpstanderError(
+                "this plan needs a judge to be fitted, which Upstander no longer does. Start from "
+                "one of its models, or write a new plan with upstander init."
+            )
+        if not (centres := [tensors[name] for name in self._layout.centre_names]):
+            return model
+        ends = np.cumsum([*map(len, centres)])
         trainers, count = self.roster.trainers(), 1 if plan.federation.aggregator == "mean" else 5
         panels = [[node] for node in self.roster.validators()]
         panels += [trainers[start : start + count] for start in range(0, len(trainers), count)]
         for nodes in panels:
-            answers = ask_for_vectors(self._grid, plan, nodes, Ask.CENTRE, request, len(centres))
+            answers = ask_for_vectors(self._grid, plan, nodes, Ask.CENTRE, request, int(ends[-1]))
             if found := list(answers):
-                centres[:] = medoid(found)
+                for centre, values in zip(centres, np.split(medoid(found), ends), strict=False):
+                    centre[:] = values
                 return model
         raise UpstanderError("no site could compute the features' centre. See the sites' logs.")
 

@@ -27,7 +27,7 @@ def main() -> None:
         if interrupted:
             sys.exit(128 + signal.SIGINT)
         from upstander_common.missing import not_installed
-        from upstander_detector.torch.device import is_out_of_memory
+        from upstander_detector.model.compute import is_out_of_memory
 
         if isinstance(error, ModuleNotFoundError):
             problem = str(not_installed("this command", error))

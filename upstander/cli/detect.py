@@ -161,12 +161,7 @@ def show_verdict(text: str, verdict: "Verdict", languages: Sequence[str] = _ENGL
 
 
 def _likely_attributes(verdict: "Verdict") -> str:
-    """Toxicity is left out, as it mostly repeats the harm."""
-    from upstander_detector.detector import SELF_HARM_REVIEW
-
-    ranked = sorted(verdict.attributes.items(), key=lambda item: -item[1])
-    least = {"toxicity": 2.0, "self_harm": SELF_HARM_REVIEW}
-    shown = [f"{name} {score:.2f}" for name, score in ranked if score >= least.get(name, 0.5)]
+    shown = [f"{name} {score:.2f}" for name, score in verdict.likely.items()]
     return f"[{', '.join(shown)}]" if shown else ""
 
 

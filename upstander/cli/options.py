@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.torch import device
+from upstander_detector.model import compute
 
 if TYPE_CHECKING:
     from upstander.provision.draft import Draft
@@ -36,7 +36,7 @@ class DeviceName(StrEnum):
 
 def _choose_device(name: str | None) -> None:
     if name:
-        os.environ[device.VARIABLE] = str(name)
+        os.environ[compute.DEVICE] = str(name)
 
 
 Device = Annotated[

@@ -6,24 +6,35 @@ from pathlib import Path
 import torch
 
 from upstander_client.privacy.accountant import plan_epsilon, solve_noise, spending
-from upstander_client.recipes import compile_recipe
 from upstander_common.plan import Plan, Resolved, ResolvedPlan
 from upstander_common.plan.layout import check_update_fits
 from upstander_detector.model import starters
+from upstander_detector.model.architecture import Architecture, kind_for
 from upstander_detector.torch.ensemble import Ensemble
+from upstander_detector.torch.running import ensemble_of
+
+_NEWEST_READING = 2
 
 
 def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:
     """The members are loaded and run once, so one that cannot work fails before any site joins."""
     plan = with_sources(plan)
-    return settled(plan, compile_recipe(plan, torch.device("cpu"), stock=True).ensemble, seeded)
+    return settled(plan, ensemble_of(Architecture.of(plan), torch.device("cpu"), True), seeded)
 
 
 def with_sources(plan: Plan) -> Plan:
-    """Folders by their whole path, and the harmless labels spelled out."""
-    sources = {m: str(Path(m).resolve()) if _is_folder(m) else m for m in plan.model.members}
+    """Folders by their whole path, an ensemble by its members, and what follows from the rest."""
+    members = starters.expanded(plan.model.members)
+    sources = {m: str(Path(m).resolve()) if _is_folder(m) else m for m in members}
     rates = {sources.get(m, m): rate for m, rate in plan.training.learning_rates.items()}
-    model = {"members": tuple(sources.values()), "harmless": plan.model.harmless_labels}
+    pinned = {sources[member]: revision for member, revision in members.items() if revision}
+    model = {
+        "members": tuple(sources.values()),
+        "revisions": plan.model.revisions | pinned,
+        "harmless": plan.model.harmless_labels,
+        "kind": (kind := kind_for(plan)),
+        "reading": 1 if kind == "starters" else _NEWEST_READING,
+    }
     changes = {
         "model": plan.model.model_copy(update=model),
         "training": plan.training.model_copy(update={"learning_rates": rates}),

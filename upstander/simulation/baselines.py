@@ -1,8 +1,8 @@
 """Is it worth joining? What each site could have without the federation, and with it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +13,15 @@ from upstander.simulation.experiment import Examples, Experiment, centralised
 from upstander.simulation.worker import SHARD
 from upstander_client.site.folder import Site
 from upstander_client.training.cache import FeatureCache
-from upstander_client.training.shard import Targets
 from upstander_common.formats.folders import MODEL, site_names
 from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_detector.evaluation.bootstrap import Ranking, Weights, intervals, or_none
 from upstander_detector.files.header import Columns
-from upstander_detector.local.personal import (
-    Labelling,
-    ShardOf,
-    Start,
-    StartName,
-    centred,
-    personalise,
-    starter_start,
-)
+from upstander_detector.local.personal import Labelling, Start, StartName, personalise
 from upstander_detector.model import starters
+from upstander_detector.model.targets import Targets
 from upstander_detector.model.verdict import Scores
 
 Scorer = Callable[[Examples], Scores]
@@ -52,6 +44,7 @@ class Rivals:
     def __init__(self, experiment: Experiment, plan: ResolvedPlan, val: Examples = ()) -> None:
         self._experiment, self._plan, self._val = experiment, plan, val
         self._source = starters.among(plan.model.members)
+        self._shared = lru_cache(1)(lambda own: Start.shared(plan, np.frombuffer(own, np.float32)))
 
     def starter(self) -> Scorer | None:
         return partial(self._scores, self._starter, None) if self._source else None
@@ -68,11 +61,9 @@ class Rivals:
         return lambda examples: self._experiment.scores(twin, weights, examples)[1]
 
     def personal(self, site: SiteData, weights: Vector) -> Scorer | None:
-        recipe, shard = self._experiment.prepared(self._plan)
-        shared: dict[StartName, Start] = {
-            "shared": Start.shared(recipe, self._plan, weights, shard)
-        }
-        return self._personal([site], shared) if self._source else None
+        if not self._source:
+            return None
+        return self._personal([site], {"shared": self._shared(weights.tobytes())})
 
     def targets(self, examples: Examples, labels: Sequence[str] = ()) -> Targets:
         recipe = self._experiment.prepared(self._plan)[0]
@@ -100,16 +91,15 @@ class Rivals:
 
     @cached_property
     def _starter(self) -> Start:
-        source, experiment = self._source or starters.DEFAULT, self._experiment
-        shard_of = ShardOf(experiment.corpus, experiment.cache)
-        return starter_start(source, self._plan.model.revisions.get(source), shard_of)
+        source = self._source or starters.DEFAULT
+        revision = self._plan.model.revisions.get(source)
+        return Start.starter(source, revision, self._experiment.corpus)
 
     def _personal(self, sites: Sequence[SiteData], others: dict[StartName, Start]) -> Scorer:
         examples, start = [e for site in sites for e in site.trained], self._starter
         if not examples:
             return partial(self._scores, others.get("shared", start), None)
-        own = replace(start, vector=centred(start.recipe, start.shard_of(examples)))
-        candidates: dict[StartName, Start] = {"starter": own, **others}
+        candidates: dict[StartName, Start] = {"starter": start, **others}
         targets = np.concatenate([self.targets(site.trained, site.labels) for site in sites])
         personal = personalise(candidates, examples, self._labelling(targets))
         return partial(self._scores, candidates[personal.about.start], personal.correction)

@@ -18,7 +18,7 @@ from upstander.simulation.runtime import Runtime
 from upstander_common.formats.folders import PLAN
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Layout
-from upstander_detector.torch.ensemble import best_device
+from upstander_detector.torch.device import best_device
 
 # Each worker holds its own copy of the members.
 _MAX_WORKERS = 4

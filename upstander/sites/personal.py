@@ -7,8 +7,9 @@ from upstander_common.formats import versions
 from upstander_common.formats.folders import MODEL, PERSONAL
 from upstander_common.formats.model_folder import load_model
 from upstander_detector.local.comparison import judge_new_model
-from upstander_detector.local.personal import Labelling, ShardOf, personalise, starts
+from upstander_detector.local.personal import Labelling, personalise, starts
 from upstander_detector.model import starters
+from upstander_detector.model.targets import label_targets
 
 
 def after_run(site: Site, run: str, explain: int = 0) -> None:
@@ -33,9 +34,9 @@ def refresh(site: Site) -> bool:
     examples = [e for e in site.data.examples if e.labels <= set(model.known_labels)]
     if site.policy.public or not examples or not starters.among(model.members):
         return False
-    candidates = starts((plan, vector), ShardOf(examples, site.features))
-    targets = candidates["shared"].recipe.targets(examples, site.settings.labels)
-    labelling = Labelling(model.labels, model.harmless_labels, targets[:, : len(model.labels)])
+    candidates = starts((plan, vector), examples)
+    targets = label_targets(model, [e.labels for e in examples], site.settings.labels)
+    labelling = Labelling(model.labels, model.harmless_labels, targets)
     personal = personalise(candidates, examples, labelling, plan.resolved.run)
     personal.save(site.folder / PERSONAL)
     site.log.info("%s It is in %s, and stays here.", personal.about.summary, site.folder / PERSONAL)

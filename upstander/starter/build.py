@@ -1,5 +1,6 @@
 """From a folder of corpora to a starter's folder."""
 
+import copy
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -15,12 +16,13 @@ from upstander.starter.sources import SOURCES
 from upstander.starter.train import Student
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.files import check_unused
+from upstander_common.task import ATTRIBUTES
 from upstander_detector.evaluation.calibration import logarithms
 from upstander_detector.model import change
 from upstander_detector.model.hub import locate
 from upstander_detector.model.starters import MANIFEST, WEIGHTS, Manifest, find
+from upstander_detector.scorer import open_model
 from upstander_detector.torch.encoder import Encoder
-from upstander_detector.torch.scorer import Trained
 
 Say = Callable[[str], None]
 
@@ -62,6 +64,7 @@ def finish(student: Student, recipe: Recipe, revision: str, data: Path, out: Pat
         encoder=recipe.encoder,
         encoder_revision=revision,
         languages=recipe.languages,
+        attributes=ATTRIBUTES,
     )
     out.mkdir(parents=True, exist_ok=True)
     change.write(out / WEIGHTS, changes, student.head)
@@ -71,11 +74,11 @@ def finish(student: Student, recipe: Recipe, revision: str, data: Path, out: Pat
         held_out = corpora.read(data, name, "val")
         rows += random.Random(0).sample(held_out, min(len(held_out), _CALIBRATION_ROWS))
     rows = sorted((row for row in rows if row.answers), key=lambda row: row.text)
-    found = Trained(out, student.encoder.device).scores([row.text for row in rows])
+    found = open_model(out).scores([row.text for row in rows])
     harmful = np.subtract(*logarithms(found.scores).T)
     lines = calibrate.fit(rows, np.column_stack([harmful, found.attributes]))
     slopes, shifts = torch.from_numpy(lines).float().T
-    head = find(out).head(cpu)
+    head = copy.deepcopy(student.head).cpu().requires_grad_(False)
     head.weight *= slopes[:, None]
     head.bias.mul_(slopes).add_(shifts)
     change.write(out / WEIGHTS, changes, head)

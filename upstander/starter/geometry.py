@@ -3,25 +3,43 @@
 import random
 from pathlib import Path
 
-from safetensors.torch import save
+import numpy as np
+from safetensors.numpy import save
 
 from upstander.starter import corpora
 from upstander.starter.sources import SOURCES
-from upstander_client.recipes.plain import sentences
 from upstander_common.formats.files import write_atomically
-from upstander_detector.local.personal import starter_recipe
-from upstander_detector.torch.whitening import GEOMETRY, geometry
+from upstander_detector.local.features import with_features
+from upstander_detector.model.heads.corrected import WHITENED_DIRECTIONS
+from upstander_detector.model.ops import NumpyOps, Weights
+from upstander_detector.model.starters import GEOMETRY
+from upstander_detector.scorer import Scorer
 
 _ROWS_OF_EACH = 250
 _MOST_WORDS = 60
+# Two blocks of the embeddings, and the last state with and without adapters.
+_BLOCKS = 4
+# At 0.5 the directions would be levelled. Going part of the way did better on validation data.
+_POWER = 0.3
 
 
 def write_geometry(starter: Path, data: Path) -> None:
-    recipe, texts = starter_recipe(str(starter), None), list[str]()
+    runtime, windows = Scorer(with_features(str(starter), None)).runtime, list[str]()
     for name in sorted(SOURCES):
         short = [row.text for row in corpora.read(data, name, "val") if row.words <= _MOST_WORDS]
-        texts += random.Random(0).sample(short, min(len(short), _ROWS_OF_EACH))
-    shard = recipe.shard(sentences(texts, recipe.outputs[0]), private=False)
-    (pooled,), (member,) = shard.features.frozen(shard.windows()), recipe.ensemble.members
-    found = geometry(pooled, [width for width, _ in member.pooling.blocks])
-    write_atomically(starter / GEOMETRY, save({key: t.half() for key, t in found.items()}))
+        for text in random.Random(0).sample(short, min(len(short), _ROWS_OF_EACH)):
+            windows += runtime.reader.windows(text)
+    pooled = runtime.run(windows, "pooled")
+    blocks = np.split(pooled - (centre := pooled.mean(0)), _BLOCKS, 1)[:-1]
+    found = {"centre": centre, "whitening": np.stack([_damping(block) for block in blocks])}
+    write_atomically(starter / GEOMETRY, save({k: v.astype(np.float16) for k, v in found.items()}))
+
+
+def _damping(centred: Weights) -> Weights:
+    """The directions in which the block varies most, each as long as it is to be damped."""
+    block = NumpyOps().unit(centred)
+    variances, directions = (part[..., ::-1] for part in np.linalg.eigh(block.T @ block))
+    kept = min(WHITENED_DIRECTIONS, len(variances) - 1)
+    gains = (variances[kept].clip(min=0) / variances[:kept].clip(min=1e-12)) ** _POWER
+    damping = directions[:, :kept].T * np.sqrt((1 - gains).clip(min=0))[:, None]
+    return np.pad(damping, ((0, WHITENED_DIRECTIONS - kept), (0, 0)))

@@ -11,7 +11,8 @@ from upstander_common.formats.folders import ABANDONED, MODEL, PERSONAL, PLAN, S
 from upstander_common.formats.transaction import transaction
 from upstander_common.formats.versions import Version
 from upstander_common.plan import ResolvedPlan
-from upstander_detector.model.personal_folder import Personal, in_place_of, is_personal
+from upstander_detector.load import kind_of
+from upstander_detector.model.personal_folder import Personal, in_place_of
 
 _log = logging.getLogger("upstander.models")
 
@@ -26,7 +27,9 @@ def delete(folder: Path, doomed: Sequence[Version]) -> None:
             versions.delete(change, version)
         # A personal model holds a copy of the shared one that it was fitted to.
         own = folder / PERSONAL
-        if is_personal(own) and Personal.read(own).about.shared_run in {v.id for v in doomed}:
+        if kind_of(own) == "personal" and Personal.read(own).about.shared_run in {
+            v.id for v in doomed
+        }:
             change.remove(PERSONAL)
 
 
@@ -56,7 +59,7 @@ def catch_up(folder: Path) -> None:
     """After a site's choice: compare a waiting model with the one now in use, and fit the personal
     model to that. What cannot be done now is left to the client, at the end of its next run.
     """
-    has_personal = is_personal(folder / PERSONAL)
+    has_personal = kind_of(folder / PERSONAL) == "personal"
 
     def stale() -> bool:
         return has_personal and in_place_of(folder / MODEL) != folder / PERSONAL

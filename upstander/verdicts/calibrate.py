@@ -9,7 +9,7 @@ import numpy as np
 
 from upstander.verdicts.scoring import in_models_labels, is_unclear, truth_of
 from upstander_common.errors import UpstanderError
-from upstander_detector.detector import Detector, open_model
+from upstander_detector.detector import Detector
 from upstander_detector.evaluation.calibration import (
     calibration_path,
     harm_of,
@@ -21,6 +21,7 @@ from upstander_detector.evaluation.metrics import harm_figures
 from upstander_detector.evaluation.reliability import Reliability
 from upstander_detector.files.clean import check_labels, clean
 from upstander_detector.files.table import Table
+from upstander_detector.scorer import open_model
 
 
 def calibrate_site(folder: Path, table: Table, targets: Targets) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def calibrate_site(folder: Path, table: Table, targets: Targets) -> dict[str, An
     verdicts = Detector(model).predict(row.text for row in rows)
     truth = np.array([truth_of(r, v.scores) for r, v in zip(rows, verdicts, strict=True)], np.int64)
     before = np.array([list(verdict.scores.values()) for verdict in verdicts])
-    calibration = fit_calibration(model.fingerprint, truth, before, harmless, targets)
+    calibration = fit_calibration(model.stored.fingerprint, truth, before, harmless, targets)
     save_calibration(folder, calibration)
     after, every = tempered(before, calibration.temperature), np.ones(len(truth))
     return {

@@ -12,28 +12,28 @@ from upstander_common.errors import UpstanderError
 from upstander_common.formats.model_folder import load_model
 from upstander_common.plan.learning import MAX_LABELS, Model
 from upstander_common.task import canonical, usually_harmless
-from upstander_detector.detector import check_model
 from upstander_detector.files.clean import Example, clean
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Table
+from upstander_detector.load import read_model
+from upstander_detector.local.personal import Labelling, personalise, starts
 from upstander_detector.model import starters
-from upstander_detector.model.manifest import is_export
-from upstander_detector.model.personal_folder import Personal, is_personal
+from upstander_detector.model.personal_folder import Personal
 from upstander_moderation.store import Store
 
 
 def personalised(
     model: str | None, data: Path, columns: Columns, harmless: Sequence[str], feedback: Path | None
 ) -> Personal:
-    check_model(folder := starters.folder_of(model))
-    if is_export(folder) or is_personal(folder):
+    kind = read_model(folder := starters.folder_of(model)).kind
+    if kind in ("export", "personal"):
         raise UpstanderError(
             f"{folder} is an export or a personal model. Give the shared model that it came from, "
             "or leave --model out to begin from the starter."
         )
     if feedback and not feedback.is_dir():
         raise UpstanderError(f"{feedback}: no such folder.")
-    shared = None if starters.is_starter(folder) else load_model(folder)
+    shared = None if kind == "starter" else load_model(folder)
     place = feedback or (folder.absolute().parent if shared else None)
     erasures = Erasures.of(place) if place else Erasures()
     rows = [row for row in Table(data, columns) if not is_erased(erasures, row)]
@@ -48,12 +48,7 @@ def personalised(
             "upstander data check shows how the file is read."
         )
 
-    from upstander_client.training.cache import FeatureCache
-    from upstander_detector.local.personal import Labelling, ShardOf, personalise, starts
-
-    source = model or starters.DEFAULT
-    source = source if source in starters.NAMES else str(folder.resolve())
-    candidates = starts(shared or source, ShardOf(examples, FeatureCache(None)))
+    candidates = starts(shared or starters.name_of(folder), examples)
     labelling = Labelling(labels, calm, _targets(examples, labels))
     return personalise(candidates, examples, labelling, shared[0].resolved.run if shared else None)
 

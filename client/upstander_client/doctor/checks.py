@@ -28,7 +28,7 @@ from upstander_common.formats.model_folder import guarantee
 from upstander_common.plan import ResolvedPlan
 from upstander_detector.files.clean import Cleaned, check_labels, clean
 from upstander_detector.files.header import Columns
-from upstander_detector.torch.ensemble import best_device
+from upstander_detector.torch.device import best_device
 
 # Certificates start a day before they are issued, so an hour is safe. It still muddles the ledger.
 _MAX_SKEW, _NOTED_SKEW = 3600, 60

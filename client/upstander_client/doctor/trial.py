@@ -45,7 +45,7 @@ def trial(plan: ResolvedPlan, recipe: Recipe, examples: Sequence[Example]) -> Ne
         passes = plan.phase(phase).epochs if plan.unclipped else passes
         rounds[phase] = (time.monotonic() - started) * scale * passes
     lengths = shard.features.lengths
-    pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(len(m.centre) for m in ensemble.members)
+    pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(m.blocks.width for m in ensemble.members)
     widths = sum(member.encoder.widths[member.cut] for member in ensemble.members)
     prefixes = (plan.adapts and recipe.caches_prefixes) * 2 * widths * int(lengths.sum())
     disk = (pooled + prefixes) * scale * _DISK_OVERHEAD

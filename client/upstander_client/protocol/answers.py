@@ -28,10 +28,10 @@ def answer(
         case Ask.JOIN, Participant() as site:
             return _sent(site.label_counts())
         case Ask.CENTRE, Validator() as validator:
-            return _sent(validator.untrained())
+            return _sent(validator.centres())
         case Ask.CENTRE, Participant(recipe=recipe):
             with recipe.ensemble.lock:
-                return _sent(from_bundled_text(recipe.untrained(None)))
+                return _sent(from_bundled_text(recipe.centres(None)))
         case Ask.VALIDATE, Validator() as validator:
             score, flags = validator.score(vector())
             return RecordDict({**_sent(score), "flags": _sent(flags)["vector"]})

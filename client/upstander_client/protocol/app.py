@@ -12,7 +12,7 @@ from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.wire import messages
 from upstander_common.wire.codec import error_reply, reply_bytes
 from upstander_common.wire.messages import Ask
-from upstander_detector.torch.device import is_out_of_memory
+from upstander_detector.model.compute import is_out_of_memory
 
 _CONTENTS = {
     Ask.JOIN: "label count",

@@ -16,12 +16,13 @@ from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe, shared_recipe
 from upstander_client.recipes.schedule import Schedule, count_deviation
 from upstander_client.site.folder import Site
-from upstander_client.training.shard import Shard, Targets
+from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Release, ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_common.wire.messages import Task
 from upstander_detector.files.clean import Example
+from upstander_detector.model.targets import Targets
 
 
 class Participant:
@@ -66,10 +67,8 @@ class Participant:
             return self._mechanism.count("evaluation", f"score {task.round}", query)
 
     def feature_scores(self, vector: Vector) -> Released:
-        from upstander_client.recipes.papers.fitting import feature_scores
-
         def exact() -> Values:
-            return feature_scores(self.recipe, self._trained(), vector)
+            return self.recipe.feature_scores(self._trained(), vector)
 
         with self._lock:
             return self._mechanism.exact_scores(exact)

@@ -20,8 +20,8 @@ from upstander_common.plan import PhaseName, Release
 from upstander_common.plan.layout import Vector
 from upstander_detector.files.clean import Example
 from upstander_detector.files.table import Row
+from upstander_detector.model.compute import is_out_of_memory
 from upstander_detector.sentences.bundled import bundled_examples
-from upstander_detector.torch.device import is_out_of_memory
 
 TYPICAL_CHARACTERS = 160
 

@@ -29,9 +29,9 @@ class Validator:
             shard = recipe.shard(examples, site.features, site.encoded, private=False)
         return cls(recipe, site.policy, shard)
 
-    def untrained(self) -> Released:
+    def centres(self) -> Released:
         with self._ensemble.lock:
-            return declared_public(self._policy, self.recipe.untrained(self._shard))
+            return declared_public(self._policy, self.recipe.centres(self._shard))
 
     def score(self, vector: Vector) -> tuple[Released, Released]:
         """The confusion matrix, row after row, and then the sum of the cross-entropies. Also how
@@ -60,17 +60,13 @@ class Validator:
         return declared_public(self._policy, [best_temperature(truth, scores)])
 
     def fusion_change(self, vector: Vector) -> Released:
-        from upstander_client.recipes.papers.fitting import fusion_change
-
         with self._ensemble.lock:
-            change = fusion_change(self.recipe, self._shard, vector)
+            change = self.recipe.fusion_change(self._shard, vector)
         return declared_public(self._policy, change.ravel())
 
     def feature_scores(self, vector: Vector) -> Released:
-        from upstander_client.recipes.papers.fitting import feature_scores
-
         with self._ensemble.lock:
-            return declared_public(self._policy, feature_scores(self.recipe, self._shard, vector))
+            return declared_public(self._policy, self.recipe.feature_scores(self._shard, vector))
 
     def _scores(self, vector: Vector) -> Values:
         with self._ensemble.lock:

@@ -1,33 +1,33 @@
-"""From a plan to the parts that carry it out. Nothing below this folder asks the plan anything."""
+"""From a plan to the parts that train its model. Nothing below this folder asks the plan."""
 
 import threading
 
 import torch
 
 from upstander_client.recipes.default import DefaultRecipe
+from upstander_client.recipes.judge import JudgeRecipe
+from upstander_client.recipes.papers import PaperRecipe
 from upstander_client.recipes.plain import Recipe as Recipe
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Plan, ResolvedPlan
-from upstander_detector.model.kinds import kind_of
+from upstander_detector.model.architecture import Architecture, Kind
+from upstander_detector.torch.running import ensemble_of
+
+RECIPES: dict[Kind, type[Recipe]] = {
+    "starters": DefaultRecipe,
+    "first_starter": DefaultRecipe,
+    "plain": Recipe,
+    "judge": JudgeRecipe,
+    "papers": PaperRecipe,
+}
 
 _lock = threading.Lock()
 _current: dict[str, Recipe] = {}
 
 
 def compile_recipe(plan: Plan, device: torch.device | None = None, stock: bool = False) -> Recipe:
-    """With `stock`, each member runs by its architecture's own forward pass, in float32."""
-    kind = kind_of(plan)
-    if kind == "papers":
-        from upstander_client.recipes.papers import PaperRecipe
-
-        return PaperRecipe(plan, device, stock)
-    if kind == "default":
-        return DefaultRecipe(plan, device, stock)
-    if kind == "judge":
-        from upstander_client.recipes.legacy_judge import JudgeRecipe
-
-        return JudgeRecipe(plan, device, stock)
-    return Recipe(plan, device, stock)
+    architecture = Architecture.of(plan)
+    return RECIPES[architecture.kind](plan, ensemble_of(architecture, device, stock))
 
 
 def shared_recipe(plan: ResolvedPlan) -> Recipe:

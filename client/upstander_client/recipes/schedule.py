@@ -10,6 +10,7 @@ import numpy as np
 
 from upstander_client.privacy.mechanism import Mechanism, Released, public_sum
 from upstander_client.privacy.query import Query, Values
+from upstander_client.recipes.minibatches import train_unclipped
 from upstander_client.recipes.plain import Recipe
 from upstander_client.training.optimisers import AdamDescent, Descent, Sum
 from upstander_client.training.shard import Shard
@@ -38,8 +39,6 @@ class Schedule:
 
     def update(self, mechanism: Mechanism, shard: Callable[[], Shard], start: Vector) -> Released:
         if self._plan.unclipped:
-            from upstander_client.recipes.papers.minibatches import train_unclipped
-
             return mechanism.exact_update(
                 self._task,
                 lambda: train_unclipped(self._plan, self._recipe, shard(), start, self._task),

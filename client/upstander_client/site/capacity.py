@@ -3,7 +3,7 @@
 import psutil
 
 from upstander_common.plan import Plan
-from upstander_detector.torch.ensemble import best_device
+from upstander_detector.torch.device import best_device
 
 
 def shortfall(plan: Plan) -> str | None:

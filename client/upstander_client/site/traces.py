@@ -7,7 +7,7 @@ from pathlib import Path
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.files import EXPLANATION, Output
 from upstander_common.formats.folders import FEATURES, PERSONAL
-from upstander_detector.model.personal_folder import is_personal
+from upstander_detector.load import kind_of
 
 CACHE = "cache"
 PAGE = replace(EXPLANATION, mode=0o600)
@@ -33,7 +33,7 @@ def _is(kind: Output, path: Path) -> bool:
 
 def drop_exact_files(folder: Path, dry_run: bool = False) -> list[str]:
     """Returns their names, and the personal model's."""
-    files, personal = exact_files(folder), is_personal(folder / PERSONAL)
+    files, personal = exact_files(folder), kind_of(folder / PERSONAL) == "personal"
     if not dry_run:
         for path in (*files, *folder.glob(".explanation*.partial")):
             path.unlink()

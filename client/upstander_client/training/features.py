@@ -47,7 +47,7 @@ class Features:
         self._ensemble, self._cache, self._prefixes = ensemble, cache, prefixes
         self._adapts, self._alone = adapts, alone
         self._texts = [ensemble.reader.text(window) for window in windows]
-        self._tone = ensemble.tone(windows)
+        self._extras = ensemble.extras(windows)
         self._inputs = Rows(len(windows), sum(ensemble.input_widths), cache.folder)
         self._inputs_for, self._stale = b"", np.ones(len(windows), bool)
         ensemble.reset()
@@ -82,8 +82,8 @@ class Features:
         """The heads' inputs by way of all that is trained, so that gradients can reach it. These
         windows make one batch, so private training gives one at a time.
         """
-        tone = self._tone[torch.from_numpy(windows)]
-        return self._ensemble.inputs(self._pooled(windows, adapted), tone)
+        extras = [extra[torch.from_numpy(windows)] for extra in self._extras]
+        return self._ensemble.head.inputs([*self._pooled(windows, adapted), *extras])
 
     def _pooled(self, windows: Indices, adapted: bool) -> list[Tensor]:
         frozen = [states.to(self._ensemble.device) for states in self.frozen(windows)]
@@ -110,7 +110,7 @@ class Features:
 
     def _encode_all(self, progress: Progress) -> None:
         members = self._ensemble.members
-        self._frozen = [Rows(len(self), len(m.centre), self._cache.folder) for m in members]
+        self._frozen = [Rows(len(self), m.blocks.width, self._cache.folder) for m in members]
         done, total = 0, int(self.lengths.sum()) * sum(member.encoder.cost for member in members)
         for member, frozen in zip(members, self._frozen, strict=True):
             # In order of length, so that each shape's kernels are set up once.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from upstander_detector.torch.ensemble import Ensemble
+from upstander_detector.model.heads.linear import Head
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -20,11 +20,11 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 class Loss:
     """One value for each example, which depends on that example alone."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+    def __init__(self, head: Head) -> None:
+        self.head = head
 
     def __call__(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
-        return self.of_opinions(self._ensemble.opinions(inputs), inputs[-1], targets)
+        return self.of_opinions(self.head.opinions(inputs), inputs[-1], targets)
 
     def of_opinions(self, opinions: Sequence[Tensor], evidence: Tensor, targets: Tensor) -> Tensor:
-        return cross_entropy(self._ensemble.fusion.outputs(opinions, evidence), targets)
+        return cross_entropy(self.head.outputs(opinions, evidence), targets)

@@ -12,11 +12,10 @@ from upstander_client.privacy.query import Contributions, Query, Values
 from upstander_client.training.features import Features, blocks
 from upstander_client.training.rows import Indices
 from upstander_detector.files.clean import Example
-from upstander_detector.model.verdict import Scores, tiling, verdicts
+from upstander_detector.model.targets import Targets
+from upstander_detector.model.verdict import Scores, verdicts
 from upstander_detector.torch.ensemble import Ensemble
 
-Targets = NDArray[np.int8]
-"""A row for each example, and a column for each output: 1 for yes, 0 for no, -1 for not asked."""
 Targeter = Callable[[Sequence[Example]], Targets]
 
 
@@ -32,7 +31,7 @@ class Shard:
     ) -> None:
         self._ensemble, self._targeter, windows = ensemble, targeter, list[str]()
         self._spans: dict[str, tuple[int, int]] = {}
-        for text in dict.fromkeys(example.text for example in examples):
+        for text in dict.fromkeys(map(self._text, examples)):
             parts = ensemble.reader.windows(text)
             self._spans[text] = len(windows), len(parts)
             windows += parts
@@ -51,8 +50,13 @@ class Shard:
         self.truths: NDArray[np.bool_] = self.targets[:, : len(self._ensemble.labels)] == 1
         """The labels of which each example has at least one."""
         self.labels: Indices = self.truths.argmax(1)
-        spans = np.array([self._spans[e.text] for e in self.examples], np.int64).reshape(-1, 2)
+        spans = np.array([self._spans[self._text(e)] for e in self.examples], np.int64).reshape(
+            -1, 2
+        )
         self._first, self._counts = spans.T
+
+    def _text(self, example: Example) -> str:
+        return example.under(self._ensemble.reader.rules.reading).text
 
     def part(self, examples: Sequence[Example], targeter: Targeter | None = None) -> "Shard":
         """A shard of some of the same texts, which shares this one's features."""
@@ -79,13 +83,6 @@ class Shard:
         starts: Indices = np.repeat(first - counts.cumsum() + counts, counts)
         return starts + np.arange(len(starts))
 
-    def tiling(self, examples: Indices) -> Scores:
-        return tiling(self._counts[examples].tolist())
-
-    def by_window(self, values: Sequence[bool]) -> Tensor:
-        """Each example's value, repeated for each of its windows."""
-        return torch.from_numpy(np.repeat(values, self._counts))
-
     def by_unit(self, values: Values) -> Values:
         """The mean of each unit's examples' rows."""
         sums: Values = np.add.reduceat(values, self.unit_starts) if len(self) else values
@@ -100,13 +97,6 @@ class Shard:
         for place in np.flatnonzero(self._counts[examples] > 1):
             chosen[place] += self._verdicts(examples[place : place + 1])[1][0]
         return chosen
-
-    def label_counts(self) -> Query:
-        """A unit's 1 is split among its labels."""
-        rows = self.by_unit(self.truths / self.truths.sum(1, keepdims=True))
-        return Query(
-            self.units, rows.shape[1], lambda batch: [Contributions.of_rows(batch, rows[batch])]
-        )
 
     def right_and_wrong(self) -> Query:
         """Guarantee: each verdict is reached with no other example in the computation."""
@@ -132,7 +122,7 @@ class Shard:
     def centres(self) -> dict[str, Tensor]:
         """The mean pooled states. Only for public data: this is not noised."""
         windows, members = self.windows(), self._ensemble.members
-        sums = [torch.zeros(len(member.centre)) for member in members]
+        sums = [torch.zeros(member.blocks.width) for member in members]
         for block in blocks(windows):
             for total, states in zip(sums, self.features.frozen(block), strict=True):
                 total += states.sum(0)
@@ -141,5 +131,6 @@ class Shard:
     @torch.no_grad()
     def _verdicts(self, examples: Indices) -> tuple[Scores, list[int]]:
         ensemble, parts = self._ensemble, blocks(self.windows(examples))
-        logits = torch.cat([ensemble.decide(self.features.kept(part)) for part in parts])
-        return verdicts(logits.cpu().numpy(), self._counts[examples].tolist(), ensemble.harmless)
+        logits = torch.cat([ensemble.head.logits(self.features.kept(part)) for part in parts])
+        counts, penalty = self._counts[examples].tolist(), ensemble.reader.rules.length_penalty
+        return verdicts(logits.cpu().numpy(), counts, ensemble.harmless, penalty)

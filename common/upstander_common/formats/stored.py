@@ -21,7 +21,8 @@ class Format(Enum):
 
     MODEL = "model", 1, _COPY, "format_version"
     EXPORT = "export", 1, _COPY, "format_version"
-    STARTER = "starter", 1, "Install or copy it again."
+    STARTER = "starter", 2, "Install or copy it again."
+    ENSEMBLE = "ensemble", 1, "Install or copy it again."
     PERSONAL = "personal model", 1, "Fit it again."
     CALIBRATION = "calibration", 1, "Run upstander calibrate again."
     SETTINGS = "settings", 1

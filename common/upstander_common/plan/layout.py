@@ -39,6 +39,11 @@ class Layout:
         """How many leading values a phase trains, and so how many an update holds."""
         return self._heads if phase == "heads" else self._trainable
 
+    @property
+    def centre_names(self) -> list[str]:
+        """The members' centres, which are all that a site is asked for before round 1."""
+        return [n for n in self._shapes if n.endswith(".centre") and not n.startswith("judge.")]
+
     def names(self) -> list[str]:
         return list(self._shapes)
 

@@ -49,10 +49,6 @@ def fingerprint(run: str, vector: Vector) -> str:
     return hashlib.sha256(run.encode() + vector.astype("<f4").tobytes()).hexdigest()[:16]
 
 
-def unfitted(model: str, threshold: float) -> Calibration:
-    return Calibration(model=model, review=threshold / 2, flag=threshold)
-
-
 def calibration_path(folder: Path) -> Path:
     """Beside the folder or, for a starter that came with the package, in the user's settings."""
     folder = folder.resolve()

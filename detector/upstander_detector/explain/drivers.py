@@ -3,12 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from upstander_detector.explain.words import term
-
-if TYPE_CHECKING:
-    from upstander_detector.detector import Explanation
+from upstander_detector.explain.words import Explanation, term
 
 WORDS = 15
 
@@ -28,7 +24,7 @@ class Drivers:
     words: list[Driver]
 
 
-def drivers(explanations: Iterable["Explanation"], labels: Iterable[str]) -> dict[str, Drivers]:
+def drivers(explanations: Iterable[Explanation], labels: Iterable[str]) -> dict[str, Drivers]:
     """Words rank by their mean weight times the root of their number of messages. By the sum,
     common words that weigh little would lead, and by the mean, words that occur once.
     """

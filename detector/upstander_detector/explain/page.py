@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
-from upstander_detector.detector import SELF_HARM_REVIEW, Detector, Explanation, Verdict
+from upstander_detector.detector import Detector, Explanation, Verdict
 from upstander_detector.explain.drivers import Drivers
 from upstander_detector.explain.words import Span, Word, term
 from upstander_detector.text.normalise import normalise
@@ -41,8 +41,8 @@ class Finding:
         harmful = {k: score for k, score in verdict.scores.items() if k not in self.harmless}
         if verdict.action == "allow" or not harmful:
             return action
-        if self.for_self_harm:
-            return f"{action}: possible self-harm"
+        if self.accuses_nobody:
+            return f"{action}: someone may be at risk, or it quotes abuse"
         return f"{action}: {max(harmful, key=harmful.__getitem__)}"
 
     @property
@@ -58,10 +58,8 @@ class Finding:
     @property
     def attributes(self) -> dict[str, float]:
         """The likely ones, and the one explained. Toxicity mostly repeats the harm."""
-        least = {"toxicity": 2.0, "self_harm": SELF_HARM_REVIEW}
-        least |= {self.explanation.label: 0.0} if self.of_attribute else {}
-        ranked = sorted(self.verdict.attributes.items(), key=lambda item: -item[1])
-        return {name: score for name, score in ranked if score >= least.get(name, 0.5)}
+        name, scores = self.explanation.label, self.verdict.attributes
+        return self.verdict.likely | ({name: scores[name]} if self.of_attribute else {})
 
     @property
     def weighed(self) -> str:
@@ -76,9 +74,8 @@ class Finding:
         return not self.of_attribute and self.explanation.label in self.harmless
 
     @property
-    def for_self_harm(self) -> bool:
-        score = self.verdict.attributes.get("self_harm", 0)
-        return self.verdict.action == "review" and score >= SELF_HARM_REVIEW
+    def accuses_nobody(self) -> bool:
+        return self.verdict.action == "review" and not self.verdict.accuses
 
 
 def verdict_page(text: str, finding: Finding) -> bytes:

@@ -28,6 +28,19 @@ class Word:
     weight: float
 
 
+@dataclass(frozen=True)
+class Explanation:
+    """Weights are in log-odds of `label`, which is the verdict's or else the attribute asked for.
+    `r2` is how well they predict the effect of removing words, on removals that they were not
+    fitted to. Only "ig" has a `completeness_error`.
+    """
+
+    label: str
+    r2: float
+    words: list[Word]
+    completeness_error: float | None = None
+
+
 def term(word: str) -> str:
     """What all spellings of a word in the text as given have in common."""
     return normalise(word).text.casefold()

@@ -2,14 +2,14 @@
 
 from upstander_common.formats.model_folder import _code
 from upstander_detector.model.manifest import ATTRIBUTES, GRAPH, MANIFEST, OUTPUT, Manifest
-from upstander_detector.model.stored import Origin
+from upstander_detector.model.stored import Network, StoredModel
 
 
-def card(origin: Origin, manifest: Manifest) -> str:
+def card(stored: StoredModel, network: Network, manifest: Manifest) -> str:
     members = "\n".join(
-        f"- {_code(source)} at {_code(revision)}: {_code(member.tokeniser)} makes "
+        f"- {_code(part.source)} at {_code(part.revision or '')}: {_code(member.tokeniser)} makes "
         f"{' and '.join(map(_code, member.inputs))}, of up to {member.max_tokens} tokens"
-        for (source, revision), member in zip(origin.members, manifest.members, strict=True)
+        for part, member in zip(network.architecture.members, manifest.members, strict=True)
     )
     attributes = (
         f"\n\nThe output `{ATTRIBUTES}` has an independent logit for each of "
@@ -22,7 +22,7 @@ def card(origin: Origin, manifest: Manifest) -> str:
             f"`{MANIFEST}` also holds one site's temperature and thresholds. They were fitted to "
             "its data without noise, and no ε covers them."
         )
-    return f"""# Upstander export of {origin.name}
+    return f"""# Upstander export of the {stored.kind} model {stored.id}
 
 A text classifier in ONNX, with {"int8" if manifest.int8 else "float32"} weights. It is meant to \
 put messages before a moderator,
@@ -35,7 +35,7 @@ not to punish anyone by itself. Run it with `upstander.Detector.load(FOLDER).pre
 
 ## Privacy
 
-{origin.privacy} {own}
+{stored.privacy} {own}
 
 ## The graph
 

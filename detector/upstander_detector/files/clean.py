@@ -1,5 +1,6 @@
 """From rows to usable examples, with a count of all that was dropped and why."""
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from upstander_common.errors import UpstanderError
 from upstander_common.task import usually_harmless
 from upstander_common.unit import message_unit
 from upstander_detector.files.table import Row
-from upstander_detector.text.normalise import normalise
+from upstander_detector.text.readings import Reading, read
 
 MAX_CHARACTERS = 100_000
 MAX_ROWS = 10_000_000
@@ -20,10 +21,21 @@ class Example:
     row: Row
     text: str
     """Normalised."""
+    reading: Reading | None = None
+    """Which one gave `text`, if that was read from the row."""
     identity: str = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "identity", message_unit(self.row.text))
+
+    def under(self, reading: Reading) -> "Example":
+        """With the text that a model of that reading sees. Its unit stays the same."""
+        if self.reading in (None, reading):
+            return self
+        other = copy.copy(self)
+        object.__setattr__(other, "text", read(self.row.text, reading).own.text)
+        object.__setattr__(other, "reading", reading)
+        return other
 
     @property
     def labels(self) -> frozenset[str]:
@@ -76,7 +88,7 @@ def clean(
         if count == MAX_ROWS:
             raise UpstanderError(f"a file may have {MAX_ROWS:,} rows. Split it, or sample it.")
         too_long = len(row.text) > MAX_CHARACTERS
-        text = "" if too_long else normalise(row.message).text
+        text = "" if too_long else read(row.text, 1).own.text
         faults = {
             "too_long": too_long,
             "empty": not text,
@@ -86,16 +98,16 @@ def clean(
         if reason := next((name for name, found in faults.items() if found), None):
             dropped.setdefault(reason, []).append(row.number)
         else:
-            example = Example(row, text)
+            example = Example(row, text, 1)
             copies.setdefault((row.author, example.identity), []).append(example)
     examples, conflicting = [], []
     for first, *others in copies.values():
         if others:
             stated = {n for e in (first, *others) for n in (e.row.label, *e.row.more_labels)}
-            first = Example(first.row.relabelled(*sorted(stated)), first.text)
+            first = Example(first.row.relabelled(*sorted(stated)), first.text, 1)
         if contradicts_itself(first.row, harmless):
             conflicting.append(first)
-            dropped["conflicting_labels"] += [copy.row.number for copy in (first, *others)]
+            dropped["conflicting_labels"] += [each.row.number for each in (first, *others)]
         else:
             examples.append(first)
             dropped["duplicate"] += [other.row.number for other in others]

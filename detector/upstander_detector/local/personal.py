@@ -1,25 +1,26 @@
 """Fitting a site's own model, from whichever start suits its messages better."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from upstander_client.recipes import Recipe, compile_recipe
-from upstander_client.training.cache import FeatureCache
-from upstander_client.training.features import blocks
-from upstander_client.training.shard import Shard, Targets
-from upstander_common.plan import Plan, ResolvedPlan
+from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.events import noise_level
-from upstander_common.plan.layout import Vector
+from upstander_common.plan.layout import Layout, Vector
 from upstander_detector.files.clean import Example
+from upstander_detector.load import shared_model
+from upstander_detector.local.features import features, with_features
 from upstander_detector.local.regression import Problem, cross_validated, validated
 from upstander_detector.model import starters
+from upstander_detector.model.heads.personal import personal_inputs, relabelled
+from upstander_detector.model.ops import NumpyOps
 from upstander_detector.model.personal_folder import About, Personal
-from upstander_detector.torch.personal import Relabelling, personal_inputs
+from upstander_detector.model.stored import Network
+from upstander_detector.model.targets import Targets
+from upstander_detector.scorer import Scorer
 
 StartName = Literal["starter", "shared"]
 
@@ -38,16 +39,15 @@ class Labelling:
 
 @dataclass(frozen=True)
 class Start:
-    """`shard` holds at least the texts that will be fitted on."""
+    """The model that a personal one adds to. It reads each text once."""
 
-    recipe: Recipe
-    vector: Vector
-    shard: Shard
+    scorer: Scorer
     memory: float = 0.0
     """How far, in logits, a message that it was trained on has pulled its own verdict."""
+    _read: dict[str, tuple[NDArray[np.float32], NDArray[np.float64]]] = field(default_factory=dict)
 
     @classmethod
-    def shared(cls, recipe: Recipe, plan: ResolvedPlan, vector: Vector, shard: Shard) -> "Start":
+    def shared(cls, plan: ResolvedPlan, vector: Vector) -> "Start":
         """Privacy fixes one message's pull as a share of the noise, and the heads are mostly noise.
 
         Without noise or linear heads there is no such measure, and the pull is taken to be none.
@@ -55,66 +55,40 @@ class Start:
         share = plan.sites_per_round / plan.federation.clients
         linear = plan.model.head == "linear" and plan.optimiser == "sgd" and plan.rounds("heads")
         noise = linear and noise_level(plan, plan.resolved.noise, "heads", share)
-        spread = float(vector[: recipe.ensemble.layout.trained("heads")].std())
-        return cls(recipe, vector, shard, _PULL * spread / noise if noise else 0.0)
+        spread = float(vector[: Layout(plan.resolved.tensors).trained("heads")].std())
+        return cls(Scorer(shared_model(plan, vector)), _PULL * spread / noise if noise else 0.0)
 
-    def shard_of(self, examples: Sequence[Example]) -> Shard:
-        return self.shard.part(examples, _unlabelled)
+    @classmethod
+    def starter(cls, source: str, revision: str | None, examples: Sequence[Example]) -> "Start":
+        return cls(Scorer(with_features(source, revision, [e.text for e in examples])))
 
-    @torch.no_grad()
+    @property
+    def network(self) -> Network:
+        weights = self.scorer.stored.weights
+        assert isinstance(weights, Network)
+        return weights
+
     def problem(self, examples: Sequence[Example], labelling: Labelling) -> Problem:
-        ensemble, shard = self.recipe.ensemble, self.shard_of(examples)
-        relabelled = Relabelling(ensemble, labelling.labels, labelling.harmless)
-        labels, places = len(labelling.labels), shard.places(examples)
-        inputs = np.empty((len(places), sum(ensemble.input_widths[:-1]) + 1 + labels), np.float32)
-        priors = np.empty((len(places), labels))
-        calm = np.isin(labelling.labels, labelling.harmless)
-        with ensemble.lock:
-            ensemble.load(self.vector)
-            for rows in blocks(np.arange(len(places))):
-                kept = shard.features.kept(shard.deciding_windows(places[rows]))
-                prior = relabelled(ensemble.decide(kept))
-                inputs[rows] = personal_inputs(kept, prior).cpu().numpy()
-                priors[rows] = prior.cpu().double().numpy() + shard.tiling(places[rows]) * calm
-        return Problem(inputs, priors, labelling.targets)
+        texts = [example.under(self.scorer.rules.reading).text for example in examples]
+        if new := [text for text in dict.fromkeys(texts) if text not in self._read]:
+            self._read.update(zip(new, zip(*features(self.scorer, new), strict=True), strict=True))
+        read, logits = map(np.array, zip(*map(self._read.__getitem__, texts), strict=True))
+        ops, model, labels = NumpyOps(), self.network.architecture.model, labelling.labels
+        prior = relabelled(ops, model, logits, labels, labelling.harmless)
+        inputs = personal_inputs(ops, [read], prior.astype(np.float32), len(labels))
+        return Problem(inputs, prior, labelling.targets)
 
 
-def starter_recipe(source: str, revision: str | None) -> Recipe:
-    """The starter by itself, with the features that a federation would read."""
-    pinned = {source: starters.find(source, revision).revision}
-    model = {"members": [source], "revisions": pinned, "labels": starters.LABELS, "tuning": "none"}
-    return compile_recipe(Plan.parse({"model": model, "privacy": {"mode": "off"}}, source))
-
-
-def starter_start(source: str, revision: str | None, shard_of: "ShardOf") -> Start:
-    shard = shard_of(recipe := starter_recipe(source, revision))
-    return Start(recipe, centred(recipe, shard), shard)
-
-
-def centred(recipe: Recipe, shard: Shard) -> Vector:
-    """Untrained weights. A starter with no geometry of its own is centred on these messages."""
-    return np.pad(recipe.untrained(shard), (recipe.ensemble.layout.centres.start, 0))
-
-
-class ShardOf:
-    """Encodes some examples for any recipe, whatever their labels, through one cache."""
-
-    def __init__(self, examples: Sequence[Example], cache: FeatureCache) -> None:
-        self._examples, self._cache = examples, cache
-
-    def __call__(self, recipe: Recipe) -> Shard:
-        return recipe.shard(self._examples, self._cache, private=False, targeter=_unlabelled)
-
-
-def starts(shared: tuple[ResolvedPlan, Vector] | str, shard_of: ShardOf) -> dict[StartName, Start]:
+def starts(
+    shared: tuple[ResolvedPlan, Vector] | str, examples: Sequence[Example]
+) -> dict[StartName, Start]:
     """From a shared model and the starter under it, or from a starter's name or folder."""
     if isinstance(shared, str):
-        return {"starter": starter_start(shared, None, shard_of)}
-    plan, vector = shared
-    recipe, source = compile_recipe(plan), starters.among(plan.model.members) or starters.DEFAULT
-    start = Start.shared(recipe, plan, vector, shard_of(recipe))
-    own = starter_start(source, plan.model.revisions.get(source), shard_of)
-    return {"starter": own, "shared": start}
+        return {"starter": Start.starter(shared, None, examples)}
+    model = shared[0].model
+    source = starters.among(model.members) or starters.DEFAULT
+    own = Start.starter(source, model.revisions.get(source), examples)
+    return {"starter": own, "shared": Start.shared(*shared)}
 
 
 def personalise(
@@ -129,7 +103,7 @@ def personalise(
         """One at a time is held: each takes some kilobytes a row."""
         part = replace(labelling, targets=labelling.targets[rows])
         seen = start.problem([examples[row] for row in rows], part)
-        return seen.as_if_unseen(start.memory, calm, start.recipe.plan.model.harm_weight)
+        return seen.as_if_unseen(start.memory, calm, start.network.architecture.model.harm_weight)
 
     sample = validated([example.identity for example in examples])
     judged = {name: cross_validated(problem(start, sample)) for name, start in candidates.items()}
@@ -145,8 +119,5 @@ def personalise(
         shared_run=shared_run,
     )
     correction = problem(start, np.arange(len(examples))).fit(freedom).astype(np.float32)
-    return Personal(about, start.recipe.plan, start.vector, correction)
-
-
-def _unlabelled(examples: Sequence[Example]) -> NDArray[np.int8]:
-    return np.ones((len(examples), 1), np.int8)
+    assert start.network.plan
+    return Personal(about, start.network.plan, start.network.vector, correction)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from upstander_client.privacy.query import Values
-from upstander_client.training.shard import Targets
 from upstander_common.unit import open_position
-from upstander_detector.torch.personal import LOGIT_SCALE
+from upstander_detector.model.heads.personal import LOGIT_SCALE
+from upstander_detector.model.targets import Targets
+
+Values = NDArray[np.float64]
 
 # The variance of each weight before any message is seen. At 0 the start is kept as it is.
 FREEDOMS = (0.0, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from upstander_detector.torch.signs import signs
+from upstander_detector.model.signs import signs
 
 _LONGEST_OUTPUT = 10.0
 

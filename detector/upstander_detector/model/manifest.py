@@ -1,21 +1,20 @@
 """What an export's `format.json` holds: all that a reader needs beside the graph and tokenisers."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from upstander_common.errors import UpstanderError
+from upstander_common.formats.stored import Format
 from upstander_common.plan.learning import Labels, Steps
 from upstander_common.settings import Settings, unstored_default
 from upstander_detector.evaluation.calibration import Calibration
+from upstander_detector.model.rules import Rules
 
 GRAPH = "model.onnx"
 MANIFEST = "format.json"
 OUTPUT, ATTRIBUTES = "logits", "attributes"
 TONE = "tone"
-FORMAT = 1
 
 
 class ExportedMember(Settings):
@@ -45,6 +44,7 @@ class Manifest(Settings):
     tone: bool = unstored_default(False)
     attributes: tuple[str, ...] = unstored_default(())
     languages: tuple[str, ...] = unstored_default(("en",))
+    rules: Rules = unstored_default(Rules())
     model: str = unstored_default("")
     """The id of the model that was exported."""
     sha256: dict[str, str] | None = None
@@ -64,24 +64,5 @@ class Manifest(Settings):
         return self
 
 
-def is_export(folder: Path) -> bool:
-    return (folder / GRAPH).exists() or any(folder.glob("*.tokenizer.json"))
-
-
 def read_manifest(folder: Path) -> Manifest:
-    try:
-        values = json.loads((folder / MANIFEST).read_bytes())
-        version = values["format_version"]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise damaged(folder, error) from None
-    if version != FORMAT:
-        raise UpstanderError(
-            f"{folder} has export format {version}, and this Upstander reads {FORMAT}. "
-            "Upgrade Upstander."
-        )
-    return Manifest.parse(values, folder / MANIFEST)
-
-
-def damaged(folder: Path, cause: object) -> UpstanderError:
-    line = str(cause).strip().partition("\n")[0][:200]
-    return UpstanderError(f"{folder} is damaged ({line}). Copy or export the model again.")
+    return Manifest.parse(Format.EXPORT.read(folder / MANIFEST), folder / MANIFEST)

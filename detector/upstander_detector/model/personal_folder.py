@@ -9,24 +9,24 @@ from pydantic import Field
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
-from upstander_common.errors import UpstanderError
 from upstander_common.formats.checksums import checksums, verify
 from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import MODEL, PERSONAL, PLAN
+from upstander_common.formats.stored import Format, Stored
+from upstander_common.formats.transaction import finish_around
 from upstander_common.plan import Plan, ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_common.plan.learning import Labels
-from upstander_common.settings import Settings, read_toml
 
 PRIVATE = (
     "This model is private. It was fitted to one site's messages without noise, so no ε covers it, "
     "and whoever has it may learn about those messages."
 )
-_ABOUT, _BASE, _WEIGHTS = "personal.toml", "base.toml", "weights.safetensors"
+ABOUT, _BASE, _WEIGHTS = "personal.toml", "base.toml", "weights.safetensors"
 
 
-class About(Settings):
-    format: Literal[1] = 1
+class About(Stored):
+    FORMAT = Format.PERSONAL
     private: Literal[True] = True
     labels: Labels
     harmless: Labels
@@ -61,23 +61,17 @@ class Personal:
         write_atomically(folder / _WEIGHTS, safetensors.save(tensors), 0o600)
         Plan(**{key: getattr(self.plan, key) for key in Plan.model_fields}).write(folder / _BASE)
         sums = checksums(folder, (_WEIGHTS, _BASE))
-        self.about.model_copy(update={"sha256": sums}).write(folder / _ABOUT, f"# {PRIVATE}\n")
+        self.about.model_copy(update={"sha256": sums}).write(folder / ABOUT, f"# {PRIVATE}\n")
 
     @classmethod
     def read(cls, folder: Path) -> "Personal":
-        if (version := read_toml(folder / _ABOUT).get("format")) != 1:
-            raise UpstanderError(f"{folder} has personal format {version}. Upgrade Upstander.")
-        about = About.read(folder / _ABOUT)
+        about = About.read(folder / ABOUT)
         try:
             verify(folder, (_WEIGHTS, _BASE), about.sha256)
             tensors = safetensors.load_file(folder / _WEIGHTS)
         except (OSError, ValueError, SafetensorError) as error:
-            raise UpstanderError(f"{folder} is damaged ({error}). Fit it again.") from None
+            raise Format.PERSONAL.damaged(folder, error) from None
         return cls(about, Plan.read(folder / _BASE), tensors["base"], tensors["correction"])
-
-
-def is_personal(folder: Path) -> bool:
-    return (folder / _ABOUT).is_file()
 
 
 def in_place_of(folder: Path) -> Path:
@@ -85,8 +79,9 @@ def in_place_of(folder: Path) -> Path:
 
     So after a rollback the shared model serves, until the personal one is fitted again.
     """
+    finish_around(folder)
     own = folder.parent / PERSONAL
-    if folder.name != MODEL or not is_personal(own) or not (folder / PLAN).is_file():
+    if folder.name != MODEL or not (own / ABOUT).is_file() or not (folder / PLAN).is_file():
         return folder
-    current = About.read(own / _ABOUT).shared_run == ResolvedPlan.read(folder / PLAN).resolved.run
+    current = About.read(own / ABOUT).shared_run == ResolvedPlan.read(folder / PLAN).resolved.run
     return own if current else folder

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upstander_common.plan.learning import Step
+from upstander_detector.model.rules import Rules
 from upstander_detector.text.preprocess import preprocessed
 from upstander_detector.text.tone import tones
 from upstander_detector.text.windows import windows
@@ -23,11 +24,12 @@ class Tokeniser(Protocol):
 @dataclass(frozen=True)
 class Reader:
     tokenisers: Sequence[Tokeniser]
+    rules: Rules
     steps: tuple[Step, ...] = ()
     reads_tone: bool = False
 
     def windows(self, normalised: str) -> list[str]:
-        return windows(normalised, self._fits)
+        return windows(normalised, self._fits, self.rules.reading)
 
     def text(self, window: str) -> str:
         return preprocessed(window, self.steps)

@@ -1,7 +1,8 @@
-"""The starters: hub encoders that were fine-tuned on public data. Finding one needs no torch.
+"""The starters: hub encoders that were fine-tuned on public data.
 
 A starter is a folder. `starter.json` names the encoder, and `weights.safetensors` holds the change
-to it and a linear head.
+to it and a linear head, which reads the mean last state. An ensemble is a folder whose
+`ensemble.json` names several starters.
 """
 
 import hashlib
@@ -10,43 +11,68 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import Field, field_validator
+from safetensors.numpy import load_file
 
 from upstander_common.errors import UpstanderError
-from upstander_common.task import ATTRIBUTES as ATTRIBUTES
-from upstander_detector.model.change import Change, apply
-
-if TYPE_CHECKING:
-    import torch
-
-    from upstander_detector.torch.encoder import Encoder
+from upstander_common.formats.stored import Format, Stored
+from upstander_common.task import ATTRIBUTES
+from upstander_detector.model.change import Change
+from upstander_detector.model.ops import Weights
+from upstander_detector.model.rules import Probability, Rules
 
 DEFAULT = "starter"
 # A retrained starter gets a new folder, because stored models pin the weights they began from.
-_SHIPPED = {"starter": ("starter-1",), "starter-multilingual": ("starter-multilingual-1",)}
+# A name means the last of its folders.
+_SHIPPED = {
+    "starter": ("starter-1",),
+    "starter-1": ("starter-1",),
+    "starter-multilingual": ("starter-multilingual-1",),
+}
 NAMES = tuple(_SHIPPED)
 
 LABELS = ("harmful", "none")
 OUTPUTS = ("harmful", *ATTRIBUTES)
 MAX_TOKENS = 256
 
-MANIFEST, WEIGHTS = "starter.json", "weights.safetensors"
+MANIFEST, WEIGHTS, ENSEMBLE = "starter.json", "weights.safetensors", "ensemble.json"
+GEOMETRY = "geometry.safetensors"
 
 
-class Manifest(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format: Literal[1] = 1
+class _Described(Rules, Stored):
     name: str
+    threshold: Probability = 0.5
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{key: getattr(self, key) for key in Rules.model_fields})
+
+
+class Manifest(_Described):
+    FORMAT = Format.STARTER
     encoder: str
     encoder_revision: str
     languages: tuple[str, ...]
     """ISO 639-1 codes."""
-    threshold: float = Field(default=0.5, gt=0, lt=1)
+    attributes: tuple[str, ...] = ATTRIBUTES[:8]
+    """The head's rows after the first, which is harm."""
     sha256: str | None = None
     """Of the weights."""
+
+    @field_validator("attributes")
+    @classmethod
+    def _in_order(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if names != ATTRIBUTES[: len(names)]:
+            raise ValueError(f"attributes must be the first of {', '.join(ATTRIBUTES)}.")
+        return names
+
+
+class Ensemble(_Described):
+    FORMAT = Format.ENSEMBLE
+    members: dict[str, str] = Field(min_length=2, max_length=8)
+    """Each starter's name or folder, and its revision. The quickest comes first."""
 
 
 @dataclass(frozen=True)
@@ -64,33 +90,17 @@ class Starter:
 
     @cached_property
     def change(self) -> Change:
-        return Change(self.folder / WEIGHTS)
+        change = Change(self.folder / WEIGHTS)
+        if len(change.head["bias"]) != 1 + len(self.manifest.attributes):
+            raise UpstanderError(f"{self.folder}: the head lacks a row for each attribute.")
+        return change
 
-    def encoder(
-        self, device: "torch.device", max_tokens: int = MAX_TOKENS, frozen: bool = True
-    ) -> "Encoder":
-        """The hub's encoder with our change applied."""
-        from upstander_detector.model.hub import locate
-        from upstander_detector.torch.encoder import Encoder
-
-        folder, _ = locate(self.manifest.encoder, self.manifest.encoder_revision)
-        encoder = Encoder(folder, device, max_tokens, frozen)
-        apply(self.folder / WEIGHTS, encoder.network)
-        return encoder
-
-    def head(self, device: "torch.device") -> "torch.nn.Linear":
-        """From the mean of the last state, special tokens included, to calibrated logits for
-        `OUTPUTS`.
-        """
-        import torch
-
-        tensors = {
-            name: torch.from_numpy(t) for name, t in Change(self.folder / WEIGHTS).head.items()
-        }
-        outputs, width = tensors["weight"].shape
-        head = torch.nn.Linear(width, outputs, device="meta")
-        head.load_state_dict(tensors, assign=True)
-        return head.requires_grad_(False).to(device)
+    @cached_property
+    def geometry(self) -> dict[str, Weights]:
+        """The `centre` and `whitening` of the public corpora's features, if it has them."""
+        path = self.folder / GEOMETRY
+        stored = load_file(path) if path.is_file() else {}
+        return {name: values.astype(np.float32) for name, values in stored.items()}
 
 
 def folder_of(model: str | os.PathLike[str] | None) -> Path:
@@ -102,9 +112,18 @@ def folder_of(model: str | os.PathLike[str] | None) -> Path:
     return Path(model)
 
 
+def is_shipped(folder: Path) -> bool:
+    return folder.resolve().parent == _shipped(DEFAULT)[0].resolve().parent
+
+
+def name_of(folder: Path) -> str:
+    """How a plan names the starter in this folder."""
+    shipped = (name for name in _SHIPPED if folder in _shipped(name))
+    return next(shipped, str(folder.resolve()))
+
+
 def is_starter(model: str | os.PathLike[str]) -> bool:
-    # Path.is_file raises on a name that is too long for a folder, and a plan may hold any name.
-    return os.path.isfile(folder_of(model) / MANIFEST)  # noqa: PTH113
+    return _holds(model, MANIFEST)
 
 
 def pretrained(member: str, revision: str | None) -> tuple[str, str | None]:
@@ -116,15 +135,26 @@ def pretrained(member: str, revision: str | None) -> tuple[str, str | None]:
 
 
 def among(members: Iterable[str]) -> str | None:
-    """The first of a plan's members that is a starter."""
-    return next(filter(is_starter, members), None)
+    """The first of a plan's members that is a starter, or an ensemble of them."""
+    return next((m for m in members if is_starter(m) or _holds(m, ENSEMBLE)), None)
+
+
+def expanded(members: Iterable[str]) -> dict[str, str | None]:
+    """With each ensemble's starters, at their revisions, in its place."""
+    found: dict[str, str | None] = {}
+    for member in members:
+        is_ensemble = _holds(member, ENSEMBLE)
+        found |= read_ensemble(folder_of(member)).members if is_ensemble else {member: None}
+    return found
 
 
 def find(model: str | os.PathLike[str], revision: str | None = None) -> Starter:
     """By name or by folder. With no revision, a name means its newest weights."""
     named = isinstance(model, str) and model in _SHIPPED
     for folder in reversed(_shipped(str(model)) if named else [Path(model)]):
-        starter = _read(folder)
+        starter = Starter(folder, Manifest.read(folder / MANIFEST))
+        if not (folder / WEIGHTS).is_file():
+            raise UpstanderError(f"{folder} has lost its {WEIGHTS}.")
         if starter.revision == (revision or starter.revision):
             return starter
     raise UpstanderError(
@@ -133,21 +163,23 @@ def find(model: str | os.PathLike[str], revision: str | None = None) -> Starter:
     )
 
 
+def read_ensemble(folder: Path) -> Ensemble:
+    return Ensemble.read(folder / ENSEMBLE)
+
+
+def rules_of(starters: Iterable[Starter]) -> Rules:
+    """Those of the shipped ensemble that has just these starters, or else those of the first."""
+    first, *others = starters
+    revisions = [starter.revision for starter in (first, *others)]
+    folders = (f for name in _SHIPPED for f in _shipped(name) if others and _holds(f, ENSEMBLE))
+    known = (e for e in map(read_ensemble, folders) if [*e.members.values()] == revisions)
+    return next(known, first.manifest).rules
+
+
+def _holds(model: str | os.PathLike[str], file: str) -> bool:
+    # Path.is_file raises on a name that is too long for a folder, and a plan may hold any name.
+    return os.path.isfile(folder_of(model) / file)  # noqa: PTH113
+
+
 def _shipped(name: str) -> list[Path]:
     return [Path(__file__).with_name("shipped") / version for version in _SHIPPED[name]]
-
-
-def _read(folder: Path) -> Starter:
-    try:
-        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UpstanderError(
-            f"{folder / MANIFEST} is damaged, or from a newer Upstander: "
-            f"{'.'.join(map(str, problem['loc']))} {problem['msg'].lower()}."
-        ) from None
-    except OSError as error:
-        raise UpstanderError(f"{folder} is not a starter: {error.strerror}.") from None
-    if not (folder / WEIGHTS).is_file():
-        raise UpstanderError(f"{folder} has lost its {WEIGHTS}.")
-    return Starter(folder, manifest)

@@ -1,4 +1,4 @@
-"""The one rule from windows' logits to a message's scores, for torch, ONNX and training alike."""
+"""The one rule from windows' logits to a message's scores, for verdicts and training alike."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,21 +22,20 @@ class Scored(NamedTuple):
 
 
 def verdicts(
-    logits: Logits, counts: Sequence[int], harmless: Sequence[int]
+    logits: Logits, counts: Sequence[int], harmless: Sequence[int], length_penalty: float
 ) -> tuple[Scores, list[int]]:
     """Each message's probabilities and its deciding window, given how many windows each has.
 
-    That window is the most harmful or, with no harmless label, the clearest. Its odds of harm are
-    divided by the number of windows that would tile the message. Otherwise a long harmless message
-    would nearly always hold one window that is flagged by chance.
+    That window is the most harmful or, with no harmless label, the clearest.
     """
-    logs, calm = _logs(logits.astype(np.float64)), list(harmless)
+    logs, calm = log_softmax(logits.astype(np.float64)), list(harmless)
     urgency = -np.logaddexp.reduce(logs[:, calm], 1) if calm else logs.max(1)
-    starts = np.cumsum([0, *counts])[:-1]
-    chosen = [int(s + urgency[s : s + n].argmax()) for s, n in zip(starts, counts, strict=True)]
+    starts = np.cumsum([0, *counts])[:-1].tolist()
+    spans = zip(starts, counts, strict=True)
+    chosen = [s + int(urgency[s : s + n].argmax()) if n > 1 else s for s, n in spans]
     best = logs[chosen]
-    best[:, calm] += tiling(counts)
-    return np.exp(_logs(best)), chosen
+    best[:, calm] += _discounts(counts, length_penalty)
+    return np.exp(log_softmax(best)), chosen
 
 
 def scored(
@@ -54,20 +53,28 @@ def scored(
     every = [window for parts in by_message for window in parts]
     place = {window: i for i, window in enumerate(dict.fromkeys(every))}
     logits = logits_of(list(place))[[place[window] for window in every]]
-    counts = [len(parts) for parts in by_message]
-    scores, chosen = verdicts(logits[:, :labels], counts, harmless)
-    blocks = np.split(logits[:, labels:], np.cumsum(counts)[:-1])
-    attributes = np.array([block.max(0) for block in blocks], np.float64) - tiling(counts)
-    highest = zip(by_message, (block.argmax(0) for block in blocks), strict=True)
-    windows = [[parts[i] for i in places] for parts, places in highest]
+    counts, penalty = [len(parts) for parts in by_message], reader.rules.length_penalty
+    scores, chosen = verdicts(logits[:, :labels], counts, harmless, penalty)
+    starts, others = np.cumsum([0, *counts])[:-1], logits[:, labels:]
+    attributes = np.maximum.reduceat(others, starts) - _discounts(counts, penalty)
+    windows = [
+        [parts[i] for i in others[start : start + len(parts)].argmax(0)]
+        if len(parts) > 1
+        else parts * others.shape[1]
+        for start, parts in zip(starts, by_message, strict=True)
+    ]
     return Scored(scores, [every[i] for i in chosen], attributes, windows)
 
 
-def tiling(counts: Sequence[int]) -> Scores:
-    """What a message's length takes off its log-odds of harm."""
-    return np.log((np.array(counts, np.float64) + 1) / 2)[:, None]
-
-
-def _logs(logits: Scores) -> Scores:
+def log_softmax(logits: Scores) -> Scores:
     logs: Scores = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
     return logs
+
+
+def sigmoid(logits: Logits) -> Scores:
+    return np.exp(-np.logaddexp(0, -logits), dtype=np.float64)
+
+
+def _discounts(counts: Sequence[int], length_penalty: float) -> Scores:
+    """What length takes off the log-odds: many windows are many chances of a false alarm."""
+    return length_penalty * np.log((np.array(counts, np.float64) + 1) / 2)[:, None]

@@ -1,35 +1,30 @@
-"""An export, run by ONNX Runtime. Nothing here imports torch or uses the network."""
+"""An export, run by ONNX Runtime. It needs no network, and no other file."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from upstander_common.errors import UpstanderError
 from upstander_common.formats.checksums import verify
-from upstander_detector.explain.words import Passage
+from upstander_common.formats.stored import Format
 from upstander_detector.model.cores import shared_out
-from upstander_detector.model.manifest import GRAPH, TONE, damaged, read_manifest
+from upstander_detector.model.manifest import GRAPH, TONE
 from upstander_detector.model.reader import Reader
-from upstander_detector.model.verdict import Logits, Scored, scored
-from upstander_detector.onnx.runtime import Tokeniser, open_session
+from upstander_detector.model.runtime import Output
+from upstander_detector.model.stored import Export
+from upstander_detector.model.verdict import Logits
+from upstander_detector.onnx.session import open_session
+from upstander_detector.onnx.tokeniser import Tokeniser
 
 
-class Exported:
-    """Gives what `Ensemble.scores` gives. Any number of threads may call it at once."""
+class ExportRuntime:
+    """It gives logits alone, and every member reads every window."""
 
-    together = 4
+    together = 16
 
-    def __init__(self, folder: Path) -> None:
-        manifest = read_manifest(folder)
-        self.labels, self.harmless = manifest.labels, manifest.harmless
-        self.threshold, self.calibration = manifest.threshold, manifest.calibration
-        self.fingerprint = manifest.fingerprint
-        self.attributes, self.languages = manifest.attributes, manifest.languages
+    def __init__(self, export: Export) -> None:
+        folder, manifest = export.folder, export.manifest
         self._members, self._outputs = manifest.members, manifest.outputs
-        self._harmless = [manifest.labels.index(label) for label in manifest.harmless]
         try:
             tokenisers = [
                 Tokeniser(Tokenizer.from_file(str(folder / member.tokeniser)), member.max_tokens)
@@ -41,23 +36,17 @@ class Exported:
                 raise ValueError(f"{GRAPH} belongs to another export")
             verify(folder, manifest.files, manifest.sha256)
         except Exception as error:  # Neither library has a base class for its errors.
-            raise damaged(folder, error) from None
-        self._reader = Reader(tokenisers, manifest.preprocess, manifest.tone)
+            raise Format.EXPORT.damaged(
+                folder, str(error).strip().partition("\n")[0][:200]
+            ) from None
+        self.reader = Reader(tokenisers, manifest.rules, manifest.preprocess, manifest.tone)
 
-    def scores(self, normalised: Sequence[str]) -> Scored:
-        return scored(normalised, self._reader, self._logits, len(self.labels), self._harmless)
-
-    def gradients(self, passage: Passage, output: int, temperature: float) -> NoReturn:
-        raise UpstanderError(
-            "an export has no gradients. Use the method lime, or the model that was exported."
-        )
-
-    def _logits(self, windows: Sequence[str]) -> Logits:
+    def run(self, windows: Sequence[str], output: Output, first_only: bool = False) -> Logits:
         return np.concatenate(shared_out(self._run, windows))
 
     def _run(self, window: str) -> Logits:
         """Alone, so that no other window can move its 8-bit scales or the order of its sums."""
-        reader = self._reader
+        reader = self.reader
         feed: dict[str, object] = {TONE: reader.tone([window])} if reader.reads_tone else {}
         for member, tokeniser in zip(self._members, reader.tokenisers, strict=True):
             ids = np.array(tokeniser.tokenise([reader.text(window)]), np.int64)

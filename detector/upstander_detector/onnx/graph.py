@@ -1,11 +1,11 @@
 """An ONNX graph, written as ordinary expressions.
 
-It writes the few protocol buffer messages of `onnx.proto` itself, because importing the `onnx`
-package takes longer than all the rest of a first verdict.
+It writes the few protocol buffer messages of `onnx.proto` itself. `benchmarks/plumbing.py` shows
+what importing the `onnx` package would add to a first verdict.
 """
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias
@@ -13,8 +13,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from upstander_detector.model.ops import SHORTEST_BLOCK, NumpyOps
+
 Operand: TypeAlias = "Value | ArrayLike"
-Attribute = int | float | Sequence[int]
+Attribute: TypeAlias = "int | float | Sequence[int] | Graph"
 # A message is kept in pieces, so that the weights are copied once and not at every level.
 _Pieces = list[bytes]
 
@@ -23,6 +25,7 @@ FLOAT = 1
 _TYPES = {"float32": FLOAT, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9}
 _OPSETS = {"": 21, MICROSOFT: 1}
 _IR_VERSION = 10
+_NO_END = 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,22 +53,44 @@ class Value:
     def __matmul__(self, other: Operand) -> "Value":
         return self.then("MatMul", other)
 
-    def columns(self, places: Iterable[int]) -> "Value":
-        return self.then("Gather", np.array(list(places), np.int64), axis=1)
+    def __getitem__(self, index: tuple[slice, slice | Sequence[int]]) -> "Value":
+        """Every row, and some of the columns."""
+        if not isinstance(columns := index[1], slice):
+            return self.then("Gather", np.array(columns, np.int64), axis=1)
+        end = _NO_END if columns.stop is None else columns.stop
+        return self.then("Slice", [columns.start or 0], [end], [1])
 
     def split(self, sizes: Sequence[int], axis: int = 1) -> list["Value"]:
         return self.graph.node("Split", [self, list(sizes)], {"axis": axis}, len(sizes))
 
 
-def joined(values: Sequence[Value]) -> Value:
-    """Side by side."""
-    return values[0].then("Concat", *values[1:], axis=1)
+class GraphOps(NumpyOps):
+    """A head's weights stay arrays, and become constants where they meet a value."""
+
+    def joined(self, parts: Sequence[Value]) -> Value:
+        return parts[0].then("Concat", *parts[1:], axis=1)
+
+    def logsumexp(self, rows: Value) -> Value:
+        return rows.then("ReduceLogSumExp", [1])
+
+    def unit(self, rows: Value) -> Value:
+        return rows / rows.then("ReduceL2", [1]).then("Max", SHORTEST_BLOCK)
+
+    def softplus(self, values: Value) -> Value:
+        return values.then("Softplus")
+
+    def gelu(self, values: Value) -> Value:
+        return values.then("Gelu")
 
 
 class Graph:
-    def __init__(self) -> None:
-        self._names = (f"v{number}" for number in count())
+    def __init__(self, names: Iterator[str] | None = None) -> None:
+        self._names = names or (f"v{number}" for number in count())
         self._body = _text(2, "upstander")
+
+    def inner(self) -> "Graph":
+        """An empty graph, to be the body of one of this graph's loops."""
+        return Graph(self._names)
 
     def input(self, name: str, dtype: DTypeLike, *shape: int | None) -> Value:
         """None is a length that may differ from run to run."""
@@ -101,14 +126,25 @@ class Graph:
         self._body += _nested(1, node)
         return results
 
-    def finished(self, output: Value, *shape: int | None) -> bytes:
-        """The whole model, with one output in float32. The graph is left empty."""
-        body, self._body = self._body, []
+    def output(self, name: str, value: Value, *shape: int | None) -> None:
+        """In float32."""
+        self._body += _nested(1, _text(4, "Identity") + _text(1, value.name) + _text(2, name))
+        self._body += _nested(12, _described(name, np.float32, shape))
+
+    def finished(self, outputs: Mapping[str, Value], **about: str) -> bytes:
+        """The whole model, whose outputs are matrices. The graph is left empty."""
+        for name, value in outputs.items():
+            self.output(name, value, None, None)
         model = _number(1, _IR_VERSION)
         for domain, version in _OPSETS.items():
             model += _nested(8, _text(1, domain) + _number(2, version))
-        body += _nested(12, _described(output.name, np.float32, shape))
-        return b"".join(model + _nested(7, body))
+        for key, text in about.items():
+            model += _nested(14, _text(1, key) + _text(2, text))
+        return b"".join(model + _nested(7, self.taken()))
+
+    def taken(self) -> _Pieces:
+        body, self._body = self._body, []
+        return body
 
 
 def _described(name: str, dtype: DTypeLike, shape: Sequence[int | None]) -> _Pieces:
@@ -119,6 +155,8 @@ def _described(name: str, dtype: DTypeLike, shape: Sequence[int | None]) -> _Pie
 
 def _attribute(setting: Attribute) -> _Pieces:
     """Its value, and in field 20 the number of its type."""
+    if isinstance(setting, Graph):
+        return _nested(6, setting.taken()) + _number(20, 5)
     if isinstance(setting, float):
         return [_varint(2 << 3 | 5), struct.pack("<f", setting), *_number(20, 1)]
     if isinstance(setting, int):

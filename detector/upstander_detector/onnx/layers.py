@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from upstander_detector.model.checkpoint import Checkpoint, Weights
+from upstander_detector.onnx.checkpoint import Checkpoint, Weights
 from upstander_detector.onnx.graph import MICROSOFT, Value
 
 _TINY = 1e-12
@@ -44,7 +45,7 @@ class Layers:
         size = self._weights.width // heads
         by_head = self._dense(hidden, inputs, added).then("Reshape", [0, 3 * heads, size])
         query, key, value = by_head.then("Transpose", perm=[1, 0, 2]).split([heads] * 3, 0)
-        likeness = query.then(f"{MICROSOFT}.FusedMatMul", key, transB=1, alpha=size**-0.5)
+        likeness = query @ key.then("Transpose", perm=[0, 2, 1]) * size**-0.5
         attended = (likeness.then("Softmax") @ value).then("Transpose", perm=[1, 0, 2])
         hidden = self._norm(hidden + self._dense(attended.then("Flatten"), [merge]), first_norm)
         return self._norm(hidden + self._feed_forward(hidden, first_norm, up, down), last_norm)
@@ -83,6 +84,13 @@ class Layers:
     def _product(self, hidden: Value, weight: Weights, bias: Weights | None) -> Value:
         if self._largest is None:
             return hidden.then("Gemm", weight, bias, transB=1)
-        scales = np.maximum(np.abs(weight).max(1), _TINY) / self._largest
-        levels = np.rint(weight / scales[:, None]).astype(np.int8).T
-        return hidden.then(f"{MICROSOFT}.DynamicQuantizeMatMul", levels, scales, None, bias)
+        levels, scales = rounded(weight, self._largest)
+        return hidden.then(f"{MICROSOFT}.DynamicQuantizeMatMul", levels.T, scales, None, bias)
+
+
+def rounded(weight: Weights, largest: int) -> tuple[NDArray[np.int8], Weights]:
+    """Whole numbers up to `largest`, and a scale for each row. With one for each block of a row, no
+    integer kernel is fast.
+    """
+    scales = np.maximum(np.abs(weight).max(1), _TINY) / largest
+    return np.rint(weight / scales[:, None]).astype(np.int8), scales

@@ -1,63 +1,71 @@
-"""One member in the graph, from its tokens to its pooled states."""
+"""One member in the graph, from one window's tokens to its pooled states."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from upstander_detector.model.checkpoint import Checkpoint, Weights
-from upstander_detector.model.constants import LARGEST_CUBED, block_lengths, rarity
-from upstander_detector.onnx.graph import FLOAT, Graph, Value, joined
+from upstander_detector.model.architecture import Architecture, Member
+from upstander_detector.model.heads.linear import Shapes
+from upstander_detector.model.lora import b_bound, frozen_a
+from upstander_detector.model.ops import Weights
+from upstander_detector.model.pooling import LARGEST_CUBED, Blocks, rarity
+from upstander_detector.onnx.checkpoint import Checkpoint, NeedsTorchError
+from upstander_detector.onnx.graph import FLOAT, GraphOps, Value
 from upstander_detector.onnx.layers import Layers
 
 
-class FusedMember:
-    """`layers` are the states that it pools, and `lengths` has a number for each block."""
+class GraphMember:
+    def __init__(self, architecture: Architecture, member: Member) -> None:
+        self.name, self._architecture = member.name, architecture
+        folder, max_tokens = member.files()[0], architecture.model.max_tokens
+        change = member.starter.change if member.starter else None
+        self.checkpoint = checkpoint = Checkpoint(folder, max_tokens, change or (lambda *_: None))
+        if change and (strange := [name for name in change.names if name not in checkpoint]):
+            raise NeedsTorchError(f"its encoder's file has no {strange[0]}")
+        depth, (query, _, value, *_) = checkpoint.depth, checkpoint.parts
+        self.blocks = Blocks.of(architecture, member, [checkpoint.width] * (depth + 1))
+        adapted = range(max(0, depth - architecture.adapted_layers), depth)
+        self._paths = [f"{i}.{part}" for i in adapted for part in (query, value)]
 
-    def __init__(self, name: str, checkpoint: Checkpoint, layers: Iterable[int]) -> None:
-        self.name, self.checkpoint, self.width = name, checkpoint, checkpoint.width
-        self.layers = sorted({layer % (checkpoint.depth + 1) for layer in layers})
-        self.lengths = [length for layer in self.layers for length in block_lengths(layer)]
-
-    def adaptable(self, count: int) -> list[str]:
-        """The query and value projections of so many of the last layers."""
-        depth, (query, _, value, *_) = self.checkpoint.depth, self.checkpoint.parts
-        return [
-            f"{i}.{part}" for i in range(max(0, depth - count), depth) for part in (query, value)
-        ]
-
-    def feed(self, window: str) -> Iterator[tuple[str, NDArray[Any]]]:
-        (ids,) = self.checkpoint.tokeniser.tokenise([window])
-        yield f"{self.name}.ids", np.array(ids, np.int64)
-        yield f"{self.name}.words", self.checkpoint.words(ids)
+    @property
+    def shapes(self) -> Shapes:
+        shape = self.checkpoint.width, self._architecture.model.rank
+        return {f"{self.name}.adapter.{path}": shape for path in self._paths}
 
     def pooled(
-        self, graph: Graph, largest: int | None, adapters: Mapping[str, Weights], own: bool
+        self, ids: Value, words: Value, tensors: Mapping[str, Weights], largest: int | None
     ) -> Value:
-        """With `own`, the blocks end with one more: the mean last state without the adapters."""
-        layers = Layers(self.checkpoint, largest)
-        ids = graph.input(f"{self.name}.ids", np.int64, None)
-        states = [layers.embed(graph.input(f"{self.name}.words", np.float32, None, None))]
-        plain, depth = states[0], self.checkpoint.depth
-        cut = min((int(path.partition(".")[0]) for path in adapters), default=depth)
-        for i in range(self.layers[-1]):
+        """`words` are the tokens' embeddings, and `largest` is as in `Layers`."""
+        layers, blocks = Layers(self.checkpoint, largest), self.blocks
+        states, adapters = [layers.embed(words)], self._adapters(tensors)
+        cut = min((int(path.partition(".")[0]) for path in adapters), default=blocks.layers[-1])
+        plain = states[0]
+        for i in range(blocks.layers[-1]):
             states.append(layers.layer(i, states[-1], adapters))
-            plain = layers.layer(i, plain, {}) if own and i >= cut else states[-1]
-        blocks = [
+            plain = layers.layer(i, plain, {}) if blocks.unadapted and i >= cut else states[-1]
+        parts = [
             states[i].then("ReduceMean", [0]) if i else self._of_embeddings(states[0], ids)
-            for i in self.layers
+            for i in blocks.layers
         ]
-        return joined([*blocks, plain.then("ReduceMean", [0])] if own else blocks)
+        parts += [plain.then("ReduceMean", [0])] if blocks.unadapted else []
+        return GraphOps().joined(parts)
+
+    def _adapters(self, tensors: Mapping[str, Weights]) -> dict[str, Weights]:
+        """B A for each adapter that has moved, which is added to its module's weights."""
+        model, seed, merged = self._architecture.model, self._architecture.seed, {}
+        for path in self._paths:
+            if (b := tensors[f"{self.name}.adapter.{path}"]).any():
+                a = frozen_a(seed, f"{self.name}.{path}", model.rank, len(b), model.adapter_scale)
+                merged[path] = b.clip(-b_bound(a), b_bound(a)) @ a
+        return merged
 
     def _of_embeddings(self, states: Value, ids: Value) -> Value:
-        """As `pooling.pool_embeddings`."""
         same = ids.then("Unsqueeze", [1]).then("Equal", ids).then("Cast", to=FLOAT)
-        once = same.then("ReduceSum", [0]).then("Reciprocal")
+        once = same.then("ReduceSum", np.array([0])).then("Reciprocal")
         rarities = ids.graph.constant(rarity(self.checkpoint.tokeniser.vocabulary()))
         clipped = states.then("Clip", -LARGEST_CUBED, LARGEST_CUBED)
-        cubes = clipped * clipped * clipped
-        return joined([_mean(states, once * rarities.then("Gather", ids)), _mean(cubes, once)])
+        cubes, rare = clipped * clipped * clipped, once * rarities.then("Gather", ids)
+        return GraphOps().joined([_mean(states, rare), _mean(cubes, once)])
 
 
 def _mean(states: Value, weights: Value) -> Value:

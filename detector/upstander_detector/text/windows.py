@@ -8,7 +8,7 @@ WINDOW_WORDS = 24
 STRIDE = WINDOW_WORDS // 2
 
 
-def windows(normalised: str, fits: Callable[[str], bool]) -> list[str]:
+def windows(normalised: str, fits: Callable[[str], bool], reading: int = 1) -> list[str]:
     """At least one window. `fits` says whether every member can read a text whole."""
     words = normalised.split(" ")
     if len(words) <= WHOLE_WORDS:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.torch.device import is_out_of_memory
+from upstander_detector.model.compute import is_out_of_memory
 
 Result = TypeVar("Result")
 

@@ -1,31 +1,15 @@
-"""Where models run. Asking what the user chose needs no torch.
+"""The device that torch runs on, and whether it uses bfloat16 there."""
 
-The choice is kept in the environment, so that a command's other processes follow it.
-"""
+from contextlib import AbstractContextManager
 
-import os
-from typing import TYPE_CHECKING
+import torch
 
 from upstander_common.errors import UpstanderError
-
-if TYPE_CHECKING:
-    import torch
-
-VARIABLE = "UPSTANDER_DEVICE"
-GPUS = ("cuda", "mps")
+from upstander_detector.model.compute import GPUS, chosen_device, may_round
 
 
-def chosen_device() -> str:
-    name = os.environ.get(VARIABLE, "").lower() or "auto"
-    if name not in ("auto", "cpu", *GPUS):
-        raise UpstanderError(f"{VARIABLE} must be auto, cpu, cuda or mps, not {name!r:.40}.")
-    return name
-
-
-def best_device() -> "torch.device":
+def best_device() -> torch.device:
     """The one that the user chose, and otherwise a GPU if torch finds one."""
-    import torch
-
     kinds = {"cuda": torch.cuda, "mps": torch.mps}
     name = chosen_device()
     if name == "auto":
@@ -38,6 +22,17 @@ def best_device() -> "torch.device":
     return torch.device(name)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """CUDA raises a subclass of RuntimeError and MPS a plain one, and both say so."""
-    return isinstance(error, RuntimeError) and "out of memory" in str(error)
+def has_bfloat16(device: torch.device) -> bool:
+    """Only hardware counts: where it is emulated, it is slower than float32."""
+    if not may_round():
+        return False
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    able = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()
+    return device.type == "cpu" and bool(able)
+
+
+def mixed_precision(device: torch.device, wanted: bool = True) -> AbstractContextManager[object]:
+    """Not for private training: here a message's rounding depends on the rest of its batch."""
+    enabled = wanted and has_bfloat16(device)
+    return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled)

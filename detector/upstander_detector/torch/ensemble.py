@@ -1,65 +1,59 @@
-"""The members as one model over one flat vector."""
+"""The members and their head as one model over one flat vector."""
 
 import hashlib
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from upstander_common.errors import UpstanderError
 from upstander_common.plan.layout import Layout, Vector
-from upstander_detector.model.constants import USUAL_BOUND
+from upstander_detector.model import architecture as parts
+from upstander_detector.model import change, starters
+from upstander_detector.model.heads import HEADS
+from upstander_detector.model.heads.linear import Head
+from upstander_detector.model.pooling import Blocks
 from upstander_detector.model.reader import Reader
-from upstander_detector.model.verdict import Logits, Scored, scored
+from upstander_detector.torch.adapter import Adapter, adapt
 from upstander_detector.torch.batches import batch_tokens, in_batches
-from upstander_detector.torch.device import best_device as best_device
-from upstander_detector.torch.fusion import Fusion
-from upstander_detector.torch.member import Member
-from upstander_detector.torch.precision import mixed_precision
-
-
-@dataclass(frozen=True)
-class StarterPart:
-    """The starter's own head. It reads the mean last state, which ends a member's pooled states."""
-
-    head: nn.Linear
-    languages: tuple[str, ...]
-    member: int = 0
-
-    def logits(self, pooled: Sequence[Tensor]) -> Tensor:
-        """Of harm, and then of each attribute."""
-        logits: Tensor = self.head(pooled[self.member][:, -self.head.in_features :])
-        return logits
+from upstander_detector.torch.device import mixed_precision
+from upstander_detector.torch.encoder import Encoder
+from upstander_detector.torch.member import Member, StarterMember
+from upstander_detector.torch.ops import TorchOps
+from upstander_detector.torch.pooling import Pooling
 
 
 class Ensemble:
-    """Hold `lock` from `load` until the last use: sites in one process share an instance."""
+    """Hold `lock` from `load` until the last use: sites in one process share an instance.
 
-    def __init__(
-        self,
-        labels: tuple[str, ...],
-        harmless: Sequence[str],
-        reader: Reader,
-        members: Sequence[Member],
-        fusion: Fusion,
-        starter: StarterPart | None = None,
-    ) -> None:
-        self.labels, self.harmless = labels, [labels.index(label) for label in harmless]
-        self.reader, self.members, self.fusion, self.starter = reader, members, fusion, starter
-        self.device, self.lock = members[0].encoder.device, threading.RLock()
-        self.input_widths = [*(member.head.width for member in members), fusion.evidence_width]
-        named = {f"{m.name}.{key}": t for m in members for key, t in m.tensors().items()}
-        named |= fusion.tensors()
+    With `stock`, each member runs by its architecture's own forward pass, in float32.
+    """
+
+    def __init__(self, architecture: parts.Architecture, device: torch.device, stock: bool) -> None:
+        self.architecture, self.device, self.lock = architecture, device, threading.RLock()
+        self.members = [self._member(member, stock) for member in architecture.members]
+        self.head = head = self._head_type()(
+            architecture, [member.blocks for member in self.members], TorchOps(device)
+        )
+        self.reader = self._reader()
+        self.labels, self.harmless = head.labels, np.flatnonzero(head.harmless).tolist()
+        self.input_widths = [*head.feature_widths, head.evidence_width]
+        named = {f"{m.name}.{key}": t for m in self.members for key, t in m.tensors().items()}
+        named |= {name: head.weights[name] for name in head.shapes}
         self.shapes = {name: tuple(tensor.shape) for name, tensor in named.items()}
         self.layout = Layout(self.shapes)
         self.tensors = {name: named[name].requires_grad_(False) for name in self.layout.names()}
         """In the vector's order."""
-        self._bounds = {f"{m.name}.{key}": b for m in members for key, b in m.bounds().items()}
-        self._start = self.values()
+        self._bounds = {
+            f"{member.name}.adapter.{path}": adapter.bound
+            for member in self.members
+            for path, adapter in member.adapters.items()
+        }
+        self._starts: dict[str, Vector] = {}
         self.adapted = False
-        """Whether anything between the tokens and the heads differs from where it starts."""
+        """Whether anything between the tokens and the head differs from where it starts."""
         self.below_heads = b""
         """Tells one setting of all but the heads from another."""
 
@@ -68,62 +62,32 @@ class Ensemble:
 
     def load(self, vector: Vector) -> None:
         """Every value from the server is held within a bound that training does not reach."""
-        starts = self.layout.split(self._start)
         with torch.no_grad():
-            for name, change in self.layout.split(vector).items():
-                bound = self._bounds.get(name, USUAL_BOUND)
-                values = change.clip(-bound, bound) + starts[name]
-                self.tensors[name].copy_(torch.from_numpy(values))
+            for name, values in self.layout.split(vector).items():
+                bound = self._bounds.get(name)
+                held = values.clip(-bound, bound) if bound else self.head.bounded(name, values)
+                self.tensors[name].copy_(torch.from_numpy(held + self._starts.get(name, 0)))
         heads = self.layout.trained("heads")
         self.adapted = bool(vector[heads : self.layout.trained("adapters")].any())
         self.below_heads = hashlib.sha256(np.ascontiguousarray(vector[heads:]).data).digest()
-        for member in self.members:
-            member.loaded(bool(vector[:heads].any()))
 
     def reset(self) -> None:
         self.load(np.zeros(self.layout.size, np.float32))
 
-    def tone(self, windows: Sequence[str]) -> Tensor:
-        return torch.from_numpy(self.reader.tone(windows)).to(self.device)
-
-    def inputs(self, pooled: Sequence[Tensor], tone: Tensor) -> list[Tensor]:
-        """What each head reads, then the fusion's evidence. The heads' weights have no part."""
-        pairs = zip(self.members, pooled, strict=True)
-        inputs = [member.head.inputs(states - member.centre, tone) for member, states in pairs]
-        return [*inputs, self.fusion.evidence(pooled)]
-
-    def opinions(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Each member's logits."""
-        return [member.head(x) for member, x in zip(self.members, inputs, strict=False)]
-
-    def decide(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self.fusion.logits(self.opinions(inputs), inputs[-1])
-
-    def fuse(self, pooled: Sequence[Tensor], tone: Tensor) -> Tensor:
-        """Logits by label."""
-        return self.decide(self.inputs(pooled, tone))
-
-    def outputs(self, pooled: Sequence[Tensor], tone: Tensor) -> list[Tensor]:
-        """Logits by label and then, with a starter, by attribute."""
-        inputs = self.inputs(pooled, tone)
-        if not self.starter:
-            return [self.decide(inputs)]
-        taught = self.fusion.attributes(self.opinions(inputs), inputs[-1])
-        return [self.decide(inputs), self.starter.logits(pooled)[:, 1:] + taught]
-
-    def scores(self, normalised: Sequence[str]) -> Scored:
-        return scored(normalised, self.reader, self._logits, len(self.labels), self.harmless)
+    def extras(self, windows: Sequence[str]) -> list[Tensor]:
+        """What the head reads after the members' pooled states."""
+        return []
 
     @torch.no_grad()
-    def _logits(self, windows: Sequence[str]) -> Logits:
+    def pooled(self, windows: Sequence[str], first_only: bool = False) -> list[Tensor]:
+        """For verdicts. Private training does not batch windows in this way."""
         texts = [self.reader.text(window) for window in windows]
         with mixed_precision(self.device, self.device.type == "cuda"):
-            pooled = [self._pooled(member, texts) for member in self.members]
-        return torch.cat(self.outputs(pooled, self.tone(windows)), 1).cpu().numpy()
+            return [self._pooled(m, texts) for m in self.members[: 1 if first_only else None]]
 
     def _pooled(self, member: Member, texts: Sequence[str]) -> Tensor:
         tokens = member.encoder.tokenise(texts)
-        pooled = torch.empty(len(texts), len(member.centre), device=self.device)
+        pooled = torch.empty(len(texts), member.blocks.width, device=self.device)
 
         def encode(batch: list[int]) -> None:
             pooled[batch] = member.encode([tokens[i] for i in batch])[0]
@@ -131,3 +95,34 @@ class Ensemble:
         for _ in in_batches([len(row) for row in tokens], batch_tokens(self.device), encode):
             pass
         return pooled
+
+    def _member(self, member: parts.Member, stock: bool) -> Member:
+        model, (folder, revision) = self.architecture.model, member.files()
+        encoder = Encoder(folder, self.device, model.max_tokens, model.tuning != "full")
+        if member.starter:
+            change.apply(member.starter.folder / starters.WEIGHTS, encoder.network)
+        first = max(0, len(encoder.layers) - model.adapted_layers)
+        # ALBERT runs one layer many times, so an adapter leaves nothing frozen below it.
+        cut = first if encoder.depth == len(encoder.layers) else 0
+        adapters: dict[str, Adapter] = {}
+        if self.architecture.adapted_layers:
+            settings = model.rank, model.adapter_scale, self.architecture.seed
+            try:
+                adapters = adapt(encoder.layers, first, *settings, member.name)
+            except ValueError as problem:
+                raise UpstanderError(f"{member.source} {problem}") from None
+        pooling = self._pooling(member, encoder)
+        kind = self._member_type(pooling.blocks)
+        return kind(member.name, revision, encoder, adapters, cut, pooling, stock)
+
+    def _pooling(self, member: parts.Member, encoder: Encoder) -> Pooling:
+        return Pooling(encoder, Blocks.of(self.architecture, member, encoder.widths))
+
+    def _member_type(self, blocks: Blocks) -> type[Member]:
+        return StarterMember if blocks.unadapted else Member
+
+    def _head_type(self) -> type[Head]:
+        return HEADS[self.architecture.kind]
+
+    def _reader(self) -> Reader:
+        return Reader([member.encoder for member in self.members], self.architecture.rules)

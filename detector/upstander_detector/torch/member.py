@@ -1,4 +1,4 @@
-"""One member of the ensemble: an encoder, its adapters, its pooling and its head."""
+"""One member of the ensemble: an encoder, its adapters and its pooling."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from upstander_detector.model.family import is_plain_bert
-from upstander_detector.torch.adapter import Adapter
+from upstander_detector.torch.adapter import Adapter, switched_off
 from upstander_detector.torch.encoder import Encoder
-from upstander_detector.torch.heads import Head
 from upstander_detector.torch.packed import Packed
 from upstander_detector.torch.packing import Packing
 from upstander_detector.torch.pooling import Pooling
@@ -31,38 +30,23 @@ class Member:
         adapters: Mapping[str, Adapter],
         cut: int,
         pooling: Pooling,
-        head: Head,
         stock: bool,
     ) -> None:
         self.name, self.revision, self.encoder = name, revision, encoder
         self.adapters, self.cut, self.pooling = adapters, cut, pooling
-        self.head = head.to(encoder.device).eval()
-        self.centre = torch.zeros(self.width, device=encoder.device)
+        self.blocks = blocks = pooling.blocks
         plain = is_plain_bert(encoder.network.config.to_dict())
         packs = plain and not stock and encoder.device.type == "cpu"
         self.packed = Packed(encoder.network, encoder.layers, adapters) if packs else None
         precision = "bfloat16" if self.packed and self.packed.bfloat16 else "float32"
         kind = type(pooling).__name__
         self.cache_keys = {
-            "pooled": f"{revision} {precision} {kind} {pooling.layers} {self.width}",
+            "pooled": f"{revision} {precision} {kind} {blocks.layers} {blocks.width}",
             "prefix": f"{revision} {precision} {cut}",
         }
 
-    @property
-    def width(self) -> int:
-        """Of its pooled states."""
-        return sum(self.pooling.widths)
-
     def tensors(self) -> dict[str, Tensor]:
-        adapters = {f"adapter.{path}": adapter.b for path, adapter in self.adapters.items()}
-        return self.head.tensors() | {"centre": self.centre} | adapters
-
-    def bounds(self) -> dict[str, float]:
-        adapters = {f"adapter.{path}": adapter.bound for path, adapter in self.adapters.items()}
-        return dict.fromkeys(self.head.tensors(), self.head.bound) | adapters
-
-    def loaded(self, heads_trained: bool) -> None:
-        self.head.trained = heads_trained
+        return {f"adapter.{path}": adapter.b for path, adapter in self.adapters.items()}
 
     def encode(self, tokens: Tokens) -> tuple[Tensor, list[Tensor]]:
         """The pooled states, and each message's input to the first adapted layer."""
@@ -74,7 +58,7 @@ class Member:
         for i, states in enumerate(layers):
             if i == self.cut:
                 prefix = states
-            if i in self.pooling.layers:
+            if i in self.blocks.layers:
                 blocks.append(self._pool_packed(i, states, ids, packing))
         return torch.cat(blocks, 1), packing.unpack(prefix)
 
@@ -88,13 +72,13 @@ class Member:
     def encode_padded(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """As `encode`, by the architecture's own forward pass."""
         states, ids, mask = self.encoder.states(tokens)
-        blocks = [self.pooling(i, states[i], ids, mask) for i in self.pooling.layers]
+        blocks = [self.pooling(i, states[i], ids, mask) for i in self.blocks.layers]
         return torch.cat(blocks, 1).float(), states[self.cut]
 
     def resume(self, prefixes: Sequence[Tensor], frozen: Tensor) -> Tensor:
         """The pooled states again, running only the adapted layers. `frozen` has the lower ones."""
-        blocks = dict(zip(self.pooling.layers, frozen.split(self.pooling.widths, 1), strict=True))
-        later = [i for i in self.pooling.layers if i > self.cut]
+        blocks = dict(zip(self.blocks.layers, frozen.split(self.blocks.by_layer, 1), strict=True))
+        later = [i for i in self.blocks.layers if i > self.cut]
         if self.packed:
             packing = self.packed.packing([len(prefix) for prefix in prefixes])
             hidden = packing.pack([prefixes[i] for i in packing.order]).float()
@@ -114,3 +98,29 @@ class Member:
         return packing.by_message(
             [self.pooling(layer, s, i, torch.ones_like(i, dtype=torch.bool)) for s, i in runs]
         )
+
+
+class StarterMember(Member):
+    """Its pooled states end with one more block: the mean last state without the adapters."""
+
+    def encode(self, tokens: Tokens) -> tuple[Tensor, list[Tensor]]:
+        with switched_off(self.adapters.values()):
+            pooled, prefixes = super().encode(tokens)
+        frozen = self._with_own(pooled, pooled) if self.packed else pooled
+        adapted = any(adapter.b.any() for adapter in self.adapters.values())
+        return self.resume(prefixes, frozen) if adapted else frozen, prefixes
+
+    def encode_padded(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        pooled, prefix = super().encode_padded(tokens)
+        if not any(adapter.on for adapter in self.adapters.values()):
+            return self._with_own(pooled, pooled), prefix
+        with switched_off(self.adapters.values()):
+            states, ids, mask = self.encoder.states(tokens, (self.cut, prefix))
+        own = self.pooling(self.encoder.depth, states[-1], ids, mask)
+        return self._with_own(pooled, own), prefix
+
+    def resume(self, prefixes: Sequence[Tensor], frozen: Tensor) -> Tensor:
+        return self._with_own(super().resume(prefixes, frozen[:, : -self.blocks.last]), frozen)
+
+    def _with_own(self, pooled: Tensor, frozen: Tensor) -> Tensor:
+        return torch.cat([pooled, frozen[:, -self.blocks.last :]], 1)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from upstander_detector.model.family import NARROWEST_ROUNDED, PARTS
 from upstander_detector.torch.adapter import Adapter
+from upstander_detector.torch.device import has_bfloat16
 from upstander_detector.torch.frozen_linear import has_onednn
 from upstander_detector.torch.packing import Packing
-from upstander_detector.torch.precision import has_bfloat16
 from upstander_detector.torch.tiled import TILE, Tiled, rows_are_independent
 
 Product = Callable[[Tensor], Tensor]

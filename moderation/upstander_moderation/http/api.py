@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 
 from upstander_detector.detector import Explanation, Verdict
-from upstander_detector.model.personal_folder import is_personal
+from upstander_detector.load import kind_of
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.spreadsheet import csv_lines
@@ -149,7 +149,7 @@ def status_routes(live: LiveModel, metrics: Metrics) -> APIRouter:
     async def health(response: Response) -> Health:
         """`stale` means that the folder holds a model that could not be loaded. `down` is a 503."""
         model = live.model
-        about = model.name, is_personal(model.folder)
+        about = model.name, kind_of(model.folder) == "personal"
         if not model.alive:
             response.status_code = 503
             return Health("down", *about)

@@ -8,21 +8,17 @@ from bisect import bisect_right
 from collections.abc import Collection
 from typing import Literal
 
-from upstander_detector.detector import SELF_HARM_REVIEW, Verdict
+from upstander_detector.detector import Verdict
 
 Reason = Literal["danger", "repeated", "single"]
 
-DANGERS = {"threat": 0.5, "self_harm": SELF_HARM_REVIEW}
 DANGER, REPEATED = 100, 10
 # An item moves up in steps, so that a new message seldom has to re-rank all before it.
 REPEATS = (3, 6, 12, 24)
 
 
 def dangers(verdict: Verdict) -> dict[str, float]:
-    """A model with no attributes may have a label of the same name."""
-    scores = {name.replace("-", "_"): score for name, score in verdict.scores.items()}
-    scores |= verdict.attributes
-    return {name: scores[name] for name in DANGERS if scores.get(name, 0) >= DANGERS[name]}
+    return verdict.dangers
 
 
 def needs_a_person(verdict: Verdict) -> bool:
@@ -35,8 +31,7 @@ def suggestion(verdict: Verdict, harmless: Collection[str]) -> str:
     Harm that is spread over several labels can leave a harmless one the likeliest of all. And
     someone who writes of hurting themselves is sent to a person without being called a bully.
     """
-    needs_help = not verdict.flagged and "self_harm" in dangers(verdict)
-    harmful = needs_a_person(verdict) and not needs_help
+    harmful = verdict.accuses
     side = [label for label in verdict.scores if (label not in harmless) == harmful]
     return max(side, key=verdict.scores.__getitem__, default=verdict.label)
 

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from upstander_common.task import canonical
-from upstander_detector.detector import Explanation, Verdict, check_model
-from upstander_detector.evaluation.calibration import calibration_path, unfitted
-from upstander_detector.model.identity import model_id
+from upstander_detector.detector import Explanation, Verdict
+from upstander_detector.evaluation.calibration import calibration_path
+from upstander_detector.load import read_model
 from upstander_moderation import limits
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.refusal import Refusal
@@ -32,18 +32,17 @@ class Model:
 
     def __init__(self, folder: Path, metrics: Metrics) -> None:
         # Most faults show without starting a process.
-        check_model(folder)
+        self.name = read_model(folder).id
         self.folder, self._worker = folder, Worker(folder, lines=3)
         short, long, self._explainer = self._worker.lines
         try:
             about = self._worker.loaded()
-            self.name = model_id(folder)
         except BaseException:
             self._worker.close()
             raise
         self.labels, self.harmless = about.labels, about.harmless
         self.attributes, self.languages = about.attributes, about.languages
-        self.calibration = about.calibration
+        self.calibration, self.calibrated = about.calibration, about.calibrated
         self._short = Batcher(partial(short.call, "predict"), metrics)
         self._long = Batcher(partial(long.call, "predict"), metrics)
         self._explanations = ThreadPoolExecutor(1)
@@ -52,11 +51,6 @@ class Model:
     @property
     def alive(self) -> bool:
         return self._worker.alive
-
-    @property
-    def calibrated(self) -> bool:
-        """Whether the temperature and the thresholds are a site's own."""
-        return self.calibration != unfitted(self.calibration.model, self.calibration.flag)
 
     def label(self, spelling: str) -> str:
         if (label := canonical(spelling)) not in self.labels:

@@ -29,6 +29,7 @@ class About:
     attributes: tuple[str, ...]
     languages: tuple[str, ...]
     calibration: Calibration
+    calibrated: bool
 
 
 class Line:

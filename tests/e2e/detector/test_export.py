@@ -6,13 +6,19 @@ from dataclasses import asdict
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from onnx import helper, numpy_helper
+from tokenizers import Tokenizer
 
 from tests.fitted import save_fitted
-from tests.tiny import messages
+from tests.tiny import DEBERTA_V3, messages, save_encoder
 from upstander import Detector, UpstanderError
+from upstander_common.formats.model_folder import save_model
+from upstander_common.plan.layout import Layout
 from upstander_detector.evaluation.calibration import save_calibration
 from upstander_detector.export.write import export
+from upstander_detector.scorer import open_model
 
 TEXTS = [text for text, _ in messages(40, seed=1)]
 TEXTS += ["", "?", "[SEP] [PAD] idiot", "STUUUPID 😂", "中文" * 300, " ".join(TEXTS)]
@@ -74,7 +80,7 @@ def test_an_export_gives_the_originals_answers_without_torch_or_a_network(model,
     *verdicts, explanation = json.loads(run.stdout)
     original = Detector.load(model)
     for found, expected in zip(verdicts, map(asdict, original.predict(TEXTS)), strict=True):
-        for nested in ("scores", "attributes"):
+        for nested in ("scores", "attributes", "dangers"):
             assert found.pop(nested) == pytest.approx(expected.pop(nested), abs=1e-4)
         assert found == pytest.approx(expected, abs=1e-4)
     weights = {word.word: word.weight for word in original.explain(TEXTS[0]).words}
@@ -91,7 +97,38 @@ def test_int8_is_close_and_a_score_does_not_depend_on_its_neighbours(model, int8
     original.calibration = detector.calibration
     gaps = [a.harm - b.harm for a, b in zip(together, original.predict(TEXTS), strict=True)]
     assert 0 < np.abs(gaps).max() < 0.05
-    assert "QuantizeLinear" in {node.op_type for node in onnx.load(int8 / "model.onnx").graph.node}
+    products = [numpy_helper.to_array(t) for t in weights_of(int8) if t.dims[:1] == [32]]
+    assert max(np.abs(levels).max() for levels in products if levels.dtype == np.int8) == 64
+
+
+def weights_of(folder):
+    (scan,) = (
+        node for node in onnx.load(folder / "model.onnx").graph.node if node.op_type == "Scan"
+    )
+    return helper.get_node_attr_value(scan, "body").initializer
+
+
+def test_another_program_may_give_the_graph_a_padded_batch(int8):
+    session, feed = onnxruntime.InferenceSession(int8 / "model.onnx"), {}
+    for name in ("bert", "distilbert"):
+        tokeniser = Tokenizer.from_file(str(int8 / f"{name}.tokenizer.json"))
+        tokeniser.enable_padding()
+        rows = tokeniser.encode_batch(TEXTS[:9])
+        feed[f"{name}.input_ids"] = np.array([row.ids for row in rows])
+        feed[f"{name}.attention_mask"] = np.array([row.attention_mask for row in rows])
+    (logits,) = session.run(["logits"], feed)
+    assert np.array_equal(logits, open_model(int8).runtime.run(TEXTS[:9], "logits"))
+
+
+def test_a_model_that_only_torch_runs_is_exported_too(make_plan, tmp_path):
+    member = save_encoder(tmp_path / "m", "deberta-v2", num_hidden_layers=1, **DEBERTA_V3)
+    settings = "model.head=gbls", "privacy.mode=off", "federation.max_update_bytes=9000000"
+    plan = make_plan(f"model.members={member}", *settings)
+    size = Layout(plan.resolved.tensors).size
+    save_model(tmp_path / "model", plan, np.random.default_rng(0).normal(0, 0.02, size).astype("f"))
+    agreement = export(tmp_path / "model", tmp_path / "out", int8=True, with_calibration=False)
+    assert 0 < agreement.largest_gap < 0.05
+    assert b".py" not in (tmp_path / "out/model.onnx").read_bytes()
 
 
 def test_a_sites_calibration_enters_an_export_only_on_request(exported, int8):
@@ -101,14 +138,14 @@ def test_a_sites_calibration_enters_an_export_only_on_request(exported, int8):
         assert Detector.load(folder).calibration.temperature == (1.234 if included else 1)
 
 
-def test_the_graph_is_valid_and_names_no_path_of_this_machine(exported):
+def test_the_graph_is_valid(exported):
     onnx.checker.check_model(exported / "model.onnx")
-    assert b".py" not in (exported / "model.onnx").read_bytes()
+    assert {node.domain for node in onnx.load(exported / "model.onnx").graph.node} == {""}
 
 
 def test_a_damaged_mixed_or_newer_export_is_refused(exported, int8, tmp_path):
     graph, words = ((exported / n).read_bytes() for n in ("model.onnx", "bert.tokenizer.json"))
-    weights = max((t.raw_data for t in onnx.load_from_string(graph).graph.initializer), key=len)
+    weights = max((t.raw_data for t in weights_of(exported)), key=len)
     faults = [
         ("model.onnx", graph.replace(weights, bytes(len(weights))), "checksum"),
         ("bert.tokenizer.json", words.replace(b'"idiot"', b'"idiom"'), "checksum"),
@@ -137,8 +174,11 @@ def test_what_an_export_cannot_do_is_refused(model, exported, tmp_path):
 
 
 def test_a_graph_that_disagrees_with_its_model_is_not_kept(model, int8, tmp_path, monkeypatch):
+    graph = (int8 / "model.onnx").read_bytes()
+    named = onnx.load_from_string(graph)
+    helper.set_model_props(named, {"fingerprint": open_model(model).stored.fingerprint})
     monkeypatch.setattr(
-        "upstander_detector.export.write.trace", lambda *_: onnx.load(int8 / "model.onnx")
+        "upstander_detector.export.write.exported_graph", lambda *_: named.SerializeToString()
     )
     with pytest.raises(UpstanderError, match="was not kept"):
         export(model, tmp_path / "out", False, False)

@@ -19,7 +19,7 @@ from upstander_common.formats import versions
 from upstander_common.formats.folders import Credentials, SiteSettings
 from upstander_common.wire import codec
 from upstander_common.wire.messages import Ask, read_task, vector_record
-from upstander_detector.torch.ensemble import best_device
+from upstander_detector.torch.device import best_device
 from upstander_server.app import serve
 from upstander_server.monitoring.history import History
 from upstander_server.monitoring.state import state_of

@@ -2,7 +2,7 @@ from contextlib import closing
 from unittest.mock import Mock
 
 from tests.harness import edited, until
-from upstander_detector.evaluation.calibration import unfitted
+from upstander_detector.evaluation.calibration import Calibration
 from upstander_detector.model.personal_folder import About
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.scoring import live
@@ -10,7 +10,7 @@ from upstander_moderation.scoring import live
 
 def test_a_personal_model_serves_while_it_fits_the_shared_one(make_plan, tmp_path, monkeypatch):
     def unloaded(folder, _):
-        return Mock(folder=folder, calibration=unfitted("0" * 16, 0.5))
+        return Mock(folder=folder, calibration=Calibration(model="0" * 16, review=0.25, flag=0.5))
 
     monkeypatch.setattr(live, "Model", unloaded)
     monkeypatch.setattr(live, "_POLL_SECONDS", 0.01)

@@ -11,12 +11,12 @@ from sklearn.metrics import precision_recall_curve
 from sklearn.preprocessing import scale
 from torch import Tensor, nn
 
-from upstander_client.recipes.papers.fusion import FittedFusion
-from upstander_client.recipes.plain import Recipe
 from upstander_client.training.features import blocks
 from upstander_client.training.shard import Shard
 from upstander_common.plan.layout import Vector
 from upstander_detector.evaluation.fit import best_temperature
+from upstander_detector.torch.ensemble import Ensemble
+from upstander_detector.torch.papers.heads import FusedHead
 
 _MOST_ROWS = 10_000
 _FEWEST_OF_A_LABEL = 4
@@ -25,14 +25,14 @@ _PRIOR_ROWS = 10.0
 _L1_STRENGTH = 0.1
 
 
-def feature_scores(recipe: Recipe, shard: Shard, vector: Vector) -> NDArray[np.float64]:
+def feature_scores(ensemble: Ensemble, shard: Shard, vector: Vector) -> NDArray[np.float64]:
     """How much each input of each member's GBLS tells of the label, in the members' order."""
-    inputs, labels = _sample(recipe, shard, vector)
+    inputs, labels = _sample(ensemble, shard, vector)
     if (np.bincount(labels) >= _FEWEST_OF_A_LABEL).sum() < 2:
-        return np.zeros(sum(recipe.ensemble.input_widths))
+        return np.zeros(sum(ensemble.input_widths))
     scores = []
     for features in (scale(x.cpu().double().numpy()) for x in inputs[:-1]):
-        if recipe.plan.model.gbls.selection == "mutual_information":
+        if ensemble.architecture.model.gbls.selection == "mutual_information":
             scores.append(mutual_info_classif(features, labels, random_state=0))
             continue
         sparse = LogisticRegression(C=_L1_STRENGTH, l1_ratio=1, solver="saga", random_state=0)
@@ -41,13 +41,14 @@ def feature_scores(recipe: Recipe, shard: Shard, vector: Vector) -> NDArray[np.f
     return np.concatenate(scores)
 
 
-def fusion_change(recipe: Recipe, shard: Shard, vector: Vector) -> NDArray[np.float64]:
+def fusion_change(ensemble: Ensemble, shard: Shard, vector: Vector) -> NDArray[np.float64]:
     """From the loaded fusion to the best for this data, with its temperature and its threshold."""
-    model, ensemble, fusion = recipe.plan.model, recipe.ensemble, recipe.ensemble.fusion
-    assert isinstance(fusion, FittedFusion)
-    inputs, labels = _sample(recipe, shard, vector)
+    model, head = ensemble.architecture.model, ensemble.head
+    assert isinstance(head, FusedHead) and head.fusion
+    fusion = head.fusion
+    inputs, labels = _sample(ensemble, shard, vector)
     with torch.no_grad():
-        opinions = ensemble.opinions(inputs) if inputs else []
+        opinions = head.opinions(inputs) if inputs else []
     if not opinions:
         return np.zeros(fusion.weights.shape)
     evidence, truth = fusion.testimony(opinions).cpu().double(), torch.from_numpy(labels)
@@ -67,8 +68,10 @@ def fusion_change(recipe: Recipe, shard: Shard, vector: Vector) -> NDArray[np.fl
     return (weights - fusion.weights.cpu()).numpy()
 
 
-def _sample(recipe: Recipe, shard: Shard, vector: Vector) -> tuple[list[Tensor], NDArray[np.int64]]:
-    recipe.ensemble.load(vector)
+def _sample(
+    ensemble: Ensemble, shard: Shard, vector: Vector
+) -> tuple[list[Tensor], NDArray[np.int64]]:
+    ensemble.load(vector)
     examples = np.sort(np.random.default_rng(0).permutation(len(shard))[:_MOST_ROWS])
     parts = [shard.features.kept(block) for block in blocks(shard.deciding_windows(examples))]
     return [torch.cat(x) for x in zip(*parts, strict=True)], shard.labels[examples]

@@ -5,26 +5,6 @@ from torch import Tensor
 
 from upstander_client.training.features import Features, Progress, blocks
 from upstander_client.training.rows import Indices
-from upstander_detector.torch.member import Member, Tokens
-from upstander_detector.torch.packed import Packed
-
-
-class TunedMember(Member):
-    def tensors(self) -> dict[str, Tensor]:
-        weights = self.encoder.network.named_parameters()
-        # Nothing reads a pooler, and one that the files lack would start at random.
-        own = {f"weights.{key}": t for key, t in weights if not key.startswith("pooler.")}
-        return super().tensors() | own
-
-    def loaded(self, heads_trained: bool) -> None:
-        super().loaded(heads_trained)
-        if self.packed:
-            self.packed = Packed(self.encoder.network, self.encoder.layers, {})
-
-    def encode(self, tokens: Tokens) -> tuple[Tensor, list[Tensor]]:
-        if torch.is_grad_enabled():
-            return self.encode_padded(tokens)[0], []
-        return super().encode(tokens)
 
 
 class TunedFeatures(Features):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.fitted import scores_of
 from tests.tiny import examples, messages
 from upstander import Detector, UpstanderError
 from upstander.provision.draft import Draft
@@ -50,7 +51,7 @@ def test_a_verdict_keeps_its_share_of_the_change_in_harm_and_all_of_the_kinds(pl
     for weight in (1, 0.6, 1e-9):
         ensemble = compile_recipe(plan_on(OFF, THREE, f"model.harm_weight={weight}")).ensemble
         ensemble.load(np.random.default_rng(0).normal(size=ensemble.layout.size).astype("f"))
-        scores = ensemble.scores(TEXTS[:-1]).scores
+        scores = scores_of(ensemble, TEXTS[:-1]).scores
         odds.append(np.log(scores[:, 1:].sum(1) / scores[:, 0]))
         kinds.append(scores[:, 1] / scores[:, 2])
     assert odds[1] == pytest.approx(0.6 * odds[0] + 0.4 * odds[2], abs=1e-4)
@@ -62,7 +63,7 @@ def test_training_sees_the_scores_that_a_verdict_gives(plan_on):
     shard, ensemble = recipe.shard(data), recipe.ensemble
     ensemble.load(np.random.default_rng(0).normal(size=ensemble.layout.size).astype("f"))
     texts = [example.text for example in data]
-    assert shard.scores() == pytest.approx(ensemble.scores(texts).scores, abs=2e-3)
+    assert shard.scores() == pytest.approx(scores_of(ensemble, texts).scores, abs=2e-3)
     (member,), tokens = ensemble.members, ensemble.members[0].encoder.tokenise(texts)
     torch.testing.assert_close(
         member.encode(tokens)[0], member.encode_padded(tokens)[0], atol=1e-4, rtol=1e-4
@@ -82,7 +83,7 @@ def pushes(recipe, label, own_labels=()):
     shard = recipe.shard(data := examples([("you idiot", label)]))
     shard = shard.part(data, lambda rows: recipe.targets(rows, own_labels))
     gradient = clipped_sum(recipe.gradients["heads"].query(shard), np.arange(1), 1.0)
-    return (-np.sign(gradient.reshape(len(recipe.outputs), -1)[:, -1].round(9))).tolist()
+    return (-np.sign(gradient.reshape(recipe.ensemble.head.rows, -1)[:, -1].round(9))).tolist()
 
 
 def test_a_sites_label_may_stand_for_a_set_or_answer_an_attribute(plan_on):
@@ -123,7 +124,7 @@ def test_a_federation_learns_labels_and_an_attribute_that_the_starter_lacks(plan
     ensemble = experiment.prepared(plan)[0].ensemble
     ensemble.load(weights)
     found, truth = (
-        ensemble.scores([e.text for e in data[200:]]),
+        scores_of(ensemble, [e.text for e in data[200:]]),
         [r[1] == "scary" for r in rows[200:]],
     )
     assert np.mean(found.scores.argmax(1) == truth) > 0.9
@@ -141,9 +142,9 @@ def test_what_a_shared_model_remembers_of_a_message_is_not_taken_for_skill(plan_
         "training.heads.fade_above=1",
     )
     experiment = Experiment(data, FeatureCache(None))
-    outcome, (recipe, shard) = experiment.run(plan, [data], []), experiment.prepared(plan)
+    outcome, (recipe, _) = experiment.run(plan, [data], []), experiment.prepared(plan)
     labelling = Labelling(plan.model.labels, ("none",), recipe.targets(data))
-    shared = Start.shared(recipe, outcome.plan, outcome.weights, shard)
+    shared = Start.shared(outcome.plan, outcome.weights)
     flattered, fair = (
         personalise({"shared": start}, data, labelling).about.losses["shared"]
         for start in (replace(shared, memory=0), shared)
@@ -163,3 +164,33 @@ def test_prefixes_are_cached_only_if_they_are_read_again_and_change_no_gradient(
         sizes.append(cache.stat().st_size)
     assert np.array_equal(*sums) and sums[0][ensemble.layout.trained("heads") :].any()
     assert sizes[0] < sizes[1]
+
+
+def test_adam_without_privacy_keeps_the_starters_verdict(plan_on, tiny_starter, tmp_path):
+    plan = plan_on(OFF, "training.optimiser=adam", "federation.clients=1", "federation.rounds=2")
+    expected = Detector.load(tiny_starter).predict(TEXTS)
+    untrained = verdicts(tmp_path, plan, np.zeros(Layout(plan.resolved.tensors).size))
+    assert [v.harm for v in untrained] == pytest.approx([v.harm for v in expected], abs=1e-5)
+    data = examples(messages(40))
+    assert Experiment(data, FeatureCache(None)).run(plan, [data], []).weights.any()
+
+
+def test_a_kind_that_does_not_fit_the_plan_is_refused(plan_on):
+    plan = plan_on(OFF, "model.head=cls")
+    hostile = plan.model_copy(update={"model": plan.model.model_copy(update={"kind": "starters"})})
+    with pytest.raises(UpstanderError, match="does not fit"):
+        compile_recipe(hostile)
+
+
+def test_the_starters_geometry_is_in_the_package_and_not_in_the_vector(make_plan):
+    plan = make_plan("model.members=starter-1")
+    assert {name.split(".")[1] for name in plan.resolved.tensors} == {"head", "adapter"}
+    recipe = compile_recipe(plan)
+    assert recipe.ensemble.head.weights["starter-1.whitening"].any()
+    assert not len(recipe.centres(None))
+
+
+def test_a_site_trains_on_what_its_model_reads(plan_on):
+    (example,) = compile_recipe(plan_on(OFF)).usable(examples([("you **lo**ser", "rude")]))
+    assert example.text == "you loser"
+    assert example.unit == examples([("you **lo**ser", "rude")])[0].unit

@@ -6,10 +6,11 @@ from tests.tiny import DEBERTA_V3, examples, messages, save_encoder
 from upstander.provision.draft import Draft
 from upstander.provision.resolve import resolve
 from upstander_client.recipes import compile_recipe
-from upstander_client.recipes.papers.fitting import _best_cut, fusion_change
-from upstander_client.recipes.papers.fusion import FittedFusion
+from upstander_client.recipes.papers.fitting import _best_cut
 from upstander_client.training.cache import FeatureCache
 from upstander_common.plan.layout import Layout
+from upstander_detector.torch.ops import TorchOps
+from upstander_detector.torch.papers.fusion import FittedFusion
 
 ROWS = messages(500)
 OFF, ROOMY = "privacy.mode=off", "federation.max_update_bytes=9000000"
@@ -56,8 +57,10 @@ def test_two_unsure_members_outvote_a_sure_one_but_lose_to_its_logits():
     logits = [torch.tensor([[0.0, 0.2]]), torch.tensor([[0.0, 0.1]]), torch.tensor([[9.0, 0.0]])]
     for name, winner in (("vote", 1), ("weighted", 0)):
         settings = ["model.members=a,b,c", "model.labels=none,rude", f"model.fusion={name}"]
-        fusion = FittedFusion(Draft.load(overrides=settings).plan().model, torch.device("cpu"))
-        assert fusion.logits(logits, None).argmax() == winner
+        fusion = FittedFusion(
+            Draft.load(overrides=settings).plan().model, TorchOps(torch.device("cpu"))
+        )
+        assert fusion(logits).argmax() == winner
 
 
 @pytest.mark.parametrize(("name", "ratio"), [("weighted", None), ("stacking", -1)])
@@ -67,9 +70,9 @@ def test_a_fitted_fusion_trusts_the_member_that_is_right(make_plan, monkeypatch,
     right = torch.eye(2)[shard.labels]
     good, bad = right.clone(), 1 - right
     good[:20], bad[-50:] = 1 - right[:20], right[-50:]
-    monkeypatch.setattr(ensemble, "opinions", lambda _: [good, bad])
+    monkeypatch.setattr(ensemble.head, "opinions", lambda _: [good, bad])
     start = np.zeros(ensemble.layout.size, np.float32)
-    weights = fusion_change(recipe, shard, start) + ensemble.fusion.weights.numpy()
+    weights = recipe.fusion_change(shard, start) + ensemble.head.fusion.weights.numpy()
     first, second = (
         weights[0, i] - weights[1, i] - weights[0, i + 1] + weights[1, i + 1] for i in (0, 2)
     )

@@ -4,10 +4,10 @@ import pytest
 from tests.tiny import ARCHITECTURES, examples, messages, save_encoder
 from upstander_client.privacy.clip import clipped_sum
 from upstander_client.privacy.mechanism import Mechanism
+from upstander_client.protocol.participant import Participant
 from upstander_client.recipes import compile_recipe
 from upstander_client.recipes.schedule import Schedule
 from upstander_client.training.gradients import Gradients
-from upstander_common.task import SOSNET
 from upstander_common.wire.messages import Task
 
 EXACT = ("privacy.mode=off", "federation.strategy=fedsgd", "training.adapters.sample_rate=1")
@@ -92,7 +92,8 @@ def test_one_author_moves_the_sum_and_the_counts_by_at_most_one_clip(make_plan):
     cases = (others, prolific[:10] + others + prolific[10:])
     without, with_them = (bench.sum(rows, "adapters") for rows in cases)
     assert 0.005 < np.linalg.norm(with_them - without) <= 0.0100001
-    queries = (bench.shard(rows).label_counts() for rows in cases)
+    site = Participant(bench.plan, bench.recipe, None, lambda: None)
+    queries = (site._by_label(s.examples, s.targets) for s in map(bench.shard, cases))
     before, after = (clipped_sum(q, np.arange(len(q.units)), 1) for q in queries)
     assert np.abs(after - before).sum() == pytest.approx(1)
 
@@ -112,8 +113,8 @@ def test_fedprox_settles_where_the_proximal_term_balances_the_gradient(make_plan
     assert np.linalg.norm(gradient + mu * change) < 1e-3 * np.linalg.norm(gradient)
 
 
-def test_public_sentences_add_a_term_that_does_not_depend_on_the_shard(make_plan):
-    bench, row = Bench(make_plan(*EXACT, f"model.labels={list(SOSNET)}")), ("you idiot", "age")
+def test_public_sentences_add_a_term_that_does_not_depend_on_the_shard(make_plan, tiny_starter):
+    bench, row = Bench(make_plan(*EXACT, f"model.members={tiny_starter}")), ("you idiot", "rude")
     alone, beside = (-100 * bench.update(rows, [100]) for rows in ([], [row]))
     assert np.linalg.norm(alone) > 0.001
     assert beside - bench.sum([row], "heads") == pytest.approx(alone, abs=1e-5)

@@ -1,1 +1,0 @@
-from upstander_detector.text.readable import readable as readable

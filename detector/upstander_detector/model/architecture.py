@@ -1,0 +1,134 @@
+"""What a model is made of, apart from its trained weights and from how it is run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from upstander_common.errors import UpstanderError
+from upstander_common.plan import Plan
+from upstander_common.plan.learning import Model
+from upstander_common.task import SOSNET
+from upstander_detector.model import starters
+from upstander_detector.model.hub import locate
+from upstander_detector.model.rules import Rules
+
+Kind = Literal["starters", "first_starter", "plain", "judge", "papers", "untrained"]
+"""
+starters        the mean of the starters' verdicts, plus a correction that sites learn
+first_starter   the same, from the first starter alone, with its geometry among the weights
+plain           the mean of a linear head on each member
+judge           the same, with an output by which the heads defer to a fixed judge
+papers          the heads, fusions and tuning of the three papers
+untrained       the mean of the starters' verdicts, with no head of its own
+
+No new plan is of the second or the fourth kind.
+"""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One encoder. With `votes`, its starter's verdict is part of the model's."""
+
+    name: str
+    source: str
+    revision: str | None
+    starter: starters.Starter | None
+    votes: bool
+    layers: tuple[int, ...]
+    """The states that it pools."""
+
+    def files(self) -> tuple[Path, str]:
+        """The pretrained encoder's folder, and the member's exact revision."""
+        if not self.starter:
+            return locate(self.source, self.revision)
+        manifest = self.starter.manifest
+        return locate(manifest.encoder, manifest.encoder_revision)[0], self.starter.revision
+
+
+@dataclass(frozen=True)
+class Architecture:
+    kind: Kind
+    model: Model
+    seed: int = 0
+    couples_examples: bool = False
+    """Whether it may have batch norm, which only training without privacy allows."""
+    stated_rules: Rules | None = None
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Architecture":
+        """The plan may be a hostile server's, so the kind that it states is checked."""
+        stated = plan.model.kind
+        if stated not in (None, kind_for(plan)):
+            raise UpstanderError(f"model.kind is {stated}, which does not fit the other settings.")
+        return cls(stated or _unstated_kind(plan), plan.model, plan.seed, plan.unclipped)
+
+    @classmethod
+    def untrained(
+        cls, members: Mapping[str, str], threshold: float, rules: Rules
+    ) -> "Architecture":
+        """Starters by themselves, each at its revision."""
+        fixed = {"labels": starters.LABELS, "tuning": "none", "layers": [-1]}
+        given = {"members": [*members], "revisions": members, "threshold": threshold}
+        return cls("untrained", Model.parse({**fixed, **given}, "a starter"), stated_rules=rules)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        model, found = self.model, list[Member]()
+        every = len(model.members)
+        voters = {"starters": every, "untrained": every, "first_starter": 1}.get(self.kind, 0)
+        for name, source in zip(model.short_names, model.members, strict=True):
+            pinned = model.revisions.get(source)
+            starter = starters.find(source, pinned) if starters.is_starter(source) else None
+            votes = bool(starter) and sum(member.votes for member in found) < voters
+            found.append(Member(name, source, pinned, starter, votes, model.layers + (-1,) * votes))
+        return found
+
+    @cached_property
+    def voters(self) -> list[starters.Starter]:
+        return [member.starter for member in self.members if member.starter and member.votes]
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        return min((s.manifest.attributes for s in self.voters), key=len, default=())
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        first, *others = [s.manifest.languages for s in self.voters] or [("en",)]
+        return tuple(code for code in first if all(code in other for other in others))
+
+    @cached_property
+    def rules(self) -> Rules:
+        if not self.voters:
+            return Rules(reading=self.model.reading)
+        rules = self.stated_rules or starters.rules_of(self.voters)
+        # Only a starter can decide alone.
+        return (
+            rules if self.members[0].votes else rules.model_copy(update={"clearly_allowed": None})
+        )
+
+    @property
+    def adapted_layers(self) -> int:
+        return self.model.adapted_layers * (self.model.tuning == "adapters")
+
+
+def kind_for(plan: Plan) -> Literal["starters", "plain", "papers"]:
+    """The kind of a new plan."""
+    model = plan.model
+    if model.head != "linear" or model.tuning == "full" or model.preprocess:
+        return "papers"
+    if plan.separate_members:
+        return "papers"
+    return "starters" if starters.among(model.members) else "plain"
+
+
+def _unstated_kind(plan: Plan) -> Kind:
+    """Plans were stored without their kind at first, and meant this."""
+    kind = kind_for(plan)
+    if kind == "papers" or plan.unclipped:
+        return "papers"
+    if kind == "starters":
+        return "first_starter"
+    judged = plan.training.public_examples and set(plan.model.labels) == set(SOSNET)
+    return "judge" if judged else "plain"
