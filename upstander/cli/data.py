@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Check, split or download labelled messages.", no_args_is_help=True)
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, JSON, Parquet or xlsx, gzipped or not.")]
+File = Annotated[
+    Path, typer.Argument(help="CSV, TSV, JSON, Parquet or xlsx; or a zip or a folder of them.")
+]
 
 _SHOWN = 100
+_FEW_HARMLESS = 0.1
 
 
 @app.command()
@@ -48,22 +51,26 @@ def check(
     pseudonym = str if author_column else None
     if site:
         SiteSettings.of(site)
-        table = site_table(site, file, columns, pseudonym, store=False)
-    else:
-        table = Table(file, columns, pseudonym=pseudonym)
+    held = site_table(site, file, columns, pseudonym, store=False) if site else None
+    table = held or Table(file, columns, pseudonym=pseudonym)
     cleaned, model = clean(table, by_author=bool(author_column)), None
+    if held and held.skipped:
+        cleaned.dropped_rows["malformed"] = [number for number, _ in held.skipped]
     issued = site / PLAN if site and (site / PLAN).exists() else None
     if preset or plan or overrides or issued:
         own = issued if not (preset or plan) else plan
         model = Draft.load(preset, own, overrides or ()).plan().model
     meanings = _meanings(list(cleaned.labels), model)
+    warnings = [f"Skipped: {cause}" for _, cause in (held.skipped if held else [])[:5]]
+    warnings += _lopsided(cleaned, meanings)
     rows, authors = len(cleaned.examples), len({e.row.author for e in cleaned.examples})
     several = sum(len(example.labels) > 1 for example in cleaned.examples)
     if as_json:
         report = {"rows": rows, "labels": cleaned.labels, "dropped": cleaned.dropped}
         report |= {"several_labels": several, "reading": table.reading.model_dump(mode="json")}
-        report["meanings"] = meanings
+        report |= {"meanings": meanings, "warnings": [*table.notes, *warnings]}
         print_json(report | ({"authors": authors} if author_column else {}))
+        _check_usable(table.name, cleaned)
         return
     if not (stdout.is_terminal and stderr.is_terminal):  # There, the reader has just said so.
         stdout.print(printable(f"{table.name}: {table.reading}."))
@@ -86,6 +93,39 @@ def check(
     ]
     stdout.print()
     print_table(("Dropped", "First at rows", "Rows"), dropped, left=2)
+    for warning in warnings:
+        stdout.print(printable(f"\n{warning}"))
+    _check_usable(table.name, cleaned)
+
+
+def _check_usable(name: str, cleaned: "Cleaned") -> None:
+    from upstander_common.plan.learning import MAX_LABELS
+
+    if not cleaned.examples:
+        raise UpstanderError(f"{name}: {cleaned.summary}. Are these the right columns?")
+    if len(cleaned.labels) > MAX_LABELS:
+        raise UpstanderError(
+            f"{name}: {len(cleaned.labels):,} labels, and a model may have {MAX_LABELS}. "
+            "Name another --label-column, or merge them with --label-map."
+        )
+
+
+def _lopsided(cleaned: "Cleaned", meanings: dict[str, str]) -> list[str]:
+    from upstander_common.task import usually_harmless
+
+    harmless = {label for label, meaning in meanings.items() if meaning == "harmless"}
+    harmless |= set(usually_harmless(list(cleaned.labels))) - set(meanings)
+    rows, fine = len(cleaned.examples), sum(e.labels <= harmless for e in cleaned.examples)
+    if len(cleaned.labels) == 1:
+        found = f"Every row has the label {next(iter(cleaned.labels))!r:.40}"
+    elif harmless and fine < _FEW_HARMLESS * rows:
+        found = f"Only {fine:,} of {rows:,} rows are harmless"
+    else:
+        return []
+    return [
+        f"{found}. A model learns where abuse starts from both kinds of message, so a log of "
+        "reports is not enough. Add " + ("abusive" if fine == rows else "harmless") + " ones too."
+    ]
 
 
 def _meanings(labels: list[str], model: "Model | None") -> dict[str, str]:
@@ -114,8 +154,6 @@ def _show_labels(cleaned: "Cleaned", meanings: dict[str, str]) -> None:
         for label, n in cleaned.labels.items()
     ]
     print_table(("Label", "Means", "Rows", "Share"), shares[:_SHOWN], left=2)
-    if len(shares) > _SHOWN:
-        stdout.print(f"… of {len(shares):,} labels. Is this the right --label-column?")
 
 
 def _show_renames(renames: dict[str, str]) -> None:

@@ -28,7 +28,7 @@ class Format(Enum):
     SETTINGS = "settings", 1
     POLICY = "policy", 1
     KIT = "kit", 1, "Ask for the kit again."
-    READING = "reading", 1
+    READING = "reading", 2, "Run upstander data settle."
     SOURCE = "source", 1, "Delete it, and give --data."
     VERSION = "model record", 1
     CHOICE = "choice", 1

@@ -1,16 +1,18 @@
-"""Settle how a file is to be read, from its first rows and from what the user said."""
+"""Work out how a file is to be read, from its first rows and from what the user said."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.files import delimited, exports, formats
-from upstander_detector.files.formats import HEAD_ROWS, quoted
+from upstander_detector.files import delimited, exports, formats, whatsapp, workbook
+from upstander_detector.files.archive import Files
+from upstander_detector.files.cells import quoted
+from upstander_detector.files.formats import HEAD_ROWS, Head
 from upstander_detector.files.header import (
+    EXACT,
     NEAR,
     USUAL,
     Columns,
@@ -21,13 +23,11 @@ from upstander_detector.files.header import (
 )
 from upstander_detector.files.json_records import Document, Record
 from upstander_detector.files.reading import ONE_COLUMN, Reading
-from upstander_detector.files.source import MAGIC, Source
-
-Head = list[tuple[int, list[str]]]
-T = TypeVar("T")
+from upstander_detector.files.source import MAGIC, Malformed, Source
 
 _CERTAIN = 10
 _MOST_LISTS = 100
+_START = 10_000
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*(\{|\]\s*$))')
 _UNSPACED_SEPARATOR = re.compile(r"[,;|](?! )|\t")
 _SENTIMENT140_DATE = re.compile(r"\w{3} \w{3} \d\d \d\d:\d\d:\d\d \w{3} \d{4}")
@@ -35,15 +35,13 @@ _SENTIMENT140 = {"label": "1", "author": "5", "text": "6"}
 _HEADER_WORDS = {*USUAL["text"], "content", "post", "chat", "user", "full", "raw", "original"}
 
 
-def settle(source: Source, columns: Columns, roles: Sequence[str]) -> Reading:
-    return with_columns(source, _layout(source, columns, roles), columns, roles)
+def detect(files: Files, columns: Columns, roles: Sequence[str]) -> Reading:
+    return with_columns(files, _layout(files, columns, roles), columns, roles)
 
 
-def with_columns(
-    source: Source, reading: Reading, columns: Columns, roles: Sequence[str]
-) -> Reading:
+def with_columns(files: Files, reading: Reading, columns: Columns, roles: Sequence[str]) -> Reading:
     """Choose the columns of these roles. The role `origin` stands for all of a row's origin."""
-    records = first_records(source, reading)
+    records = first_records(files, reading)
     fields = Fields(records, reading.header)
     if not fields.names:
         raise UpstanderError("the file is empty.")
@@ -66,21 +64,23 @@ def with_columns(
     return reading.model_copy(update={"export": export.name, "columns": found, "flags": flags})
 
 
-def first_records(source: Source, reading: Reading) -> list[Record]:
-    found = islice(formats.records(source, reading, strict=False), HEAD_ROWS)
-    return [record for _, record in _until_a_fault(found)]
-
-
-def _until_a_fault(items: Iterable[T]) -> Iterator[T]:
+def first_records(files: Files, reading: Reading, from_the_first: bool = False) -> list[Record]:
     """A later fault is left for the strict reading to name, and may be only a sample's end."""
-    some = False
+    found: list[Record] = []
+    fault = None
     try:
-        for item in items:
-            some = True
-            yield item
-    except UpstanderError:
-        if not some:
-            raise
+        for _, record in islice(formats.records(files, reading, strict=False), HEAD_ROWS):
+            if not isinstance(record, Malformed):
+                found.append(record)
+            elif from_the_first and not found:
+                break
+            else:
+                fault = fault or UpstanderError(record)
+    except UpstanderError as error:
+        fault = error
+    if fault and not found:
+        raise fault
+    return found
 
 
 def _number(given: str, role: str, width: int) -> str:
@@ -93,40 +93,55 @@ def _number(given: str, role: str, width: int) -> str:
     return str(int(given))
 
 
-def _layout(source: Source, columns: Columns, roles: Sequence[str]) -> Reading:
+def _layout(files: Files, columns: Columns, roles: Sequence[str]) -> Reading:
+    source = files.sources[0]
     suffix = "." + source.path.name.lower().removesuffix(".gz").rpartition(".")[2]
-    if suffix in (".xls", ".ods", ".numbers", ".zip", ".pdf", ".docx"):
+    if suffix in (".xls", ".ods", ".numbers", ".pdf", ".docx"):
         raise UpstanderError("this format is not read. Use CSV, TSV, JSON, Parquet or xlsx.")
     if suffix not in (".csv", ".tsv"):
         suffix = MAGIC.get(source.start(4), suffix)
     if suffix in (".parquet", ".pq"):
         return Reading(kind="Parquet")
     if suffix in (".xlsx", ".xlsm"):
-        with formats.sheets(source) as sheets:
-            heads = {name: formats.head(rows) for name, rows in sheets.items()}
-        tried = [
-            _Tried.of(Reading(kind="workbook", part=name), head, columns)
-            for name, head in heads.items()
-        ]
-        best = max(tried, key=lambda sheet: (bool(sheet.head), sheet.score), default=None)
-        return _headed([best] if best else [], columns, roles)
+        return _workbook(source, columns, roles)
     encoding = columns.encoding or source.encoding()
-    start = "".join(islice(source.pieces(encoding, 1000, strict=False), HEAD_ROWS))
+    with source.text(encoding, whole=False) as text:
+        start = text.read(_START).removeprefix("\ufeff")
+    if suffix not in (".csv", ".tsv") and whatsapp.is_chat(start):
+        return Reading(kind="WhatsApp", encoding=encoding)
     if suffix == ".json" or (suffix not in (".csv", ".tsv") and _JSON.match(start)):
-        return _json(source, encoding, columns)
+        return _json(files, encoding, columns)
     if suffix in (".jsonl", ".ndjson"):
         return Reading(kind="JSON Lines", encoding=encoding)
-    return _text(source, encoding, columns, roles)
+    return _text(files, encoding, columns, roles)
 
 
-def _json(source: Source, encoding: str, columns: Columns) -> Reading:
+def _workbook(source: Source, columns: Columns, roles: Sequence[str]) -> Reading:
+    with workbook.sheets(source) as sheets:
+        heads = {name: formats.head(rows) for name, rows in sheets.items()}
+    tried = [_Tried.of(Reading(kind="workbook", part=n), h, columns) for n, h in heads.items() if h]
+    best = sorted(tried, key=lambda sheet: -sheet.score)[:1]
+    reading = _headed(best, columns, roles)
+    texts = matches(reading.header, "text", columns.text)[0]
+    for sheet in tried:
+        alike = any(workbook.is_header(cells, reading.header, texts) for _, cells in sheet.head)
+        as_good = sheet.score >= max(EXACT, min(best[0].score, _CERTAIN))
+        if texts and as_good and not alike and sheet.position + 1 < len(sheet.head):
+            raise UpstanderError(
+                f"the sheets {quoted([reading.part, sheet.reading.part])} both hold messages, "
+                "under different headers. Give them the same header, or hide one."
+            )
+    return reading
+
+
+def _json(files: Files, encoding: str, columns: Columns) -> Reading:
     def fits(records: Sequence[Record]) -> bool:
         fields = Fields(records)
         return fields.fit(columns.text, exports.recognise(fields.names))
 
     by_line = Reading(kind="JSON Lines", encoding=encoding)
     try:
-        lines = first_records(source, by_line)
+        lines = first_records(files, by_line, from_the_first=True)
     except UpstanderError:
         lines = []
     if fits(lines):
@@ -134,7 +149,7 @@ def _json(source: Source, encoding: str, columns: Columns) -> Reading:
     lists: dict[str, list[Record]] = {}
     fault = None
     try:
-        for name, item in Document(source, encoding, strict=False).items():
+        for name, item in Document(files.sources[0], encoding, whole=False).items():
             if isinstance(item, dict) and (name in lists or len(lists) < _MOST_LISTS):
                 lists.setdefault(name, []).extend([item] * (len(lists.get(name, ())) < HEAD_ROWS))
                 if not name and len(lists[name]) == HEAD_ROWS:
@@ -142,32 +157,35 @@ def _json(source: Source, encoding: str, columns: Columns) -> Reading:
     except UpstanderError as error:
         fault = error
     fitting = [name for name, records in lists.items() if fits(records)]
+    fitting = [n for n in fitting if exports.recognise(Fields(lists[n]).names).name] or fitting
     if len(fitting) > 1:
         raise UpstanderError(
             f"the messages could be in any of the lists {quoted(fitting)}. Save one by itself."
         )
     if not fitting and lines and (len(lines) > 1 or not lists):
         return by_line
+    if fault and not lists and files.sources[0].path.suffix in (".jsonl", ".ndjson"):
+        return by_line  # Its first line is malformed.
     if not fitting and (fault or not lists):
         raise fault or UpstanderError("the file is empty, or holds no list of JSON objects.")
     part = fitting[0] if fitting else max(lists, key=lambda name: len(lists[name]))
     return Reading(kind="JSON", encoding=encoding, part=part)
 
 
-def _text(source: Source, encoding: str, columns: Columns, roles: Sequence[str]) -> Reading:
+def _text(files: Files, encoding: str, columns: Columns, roles: Sequence[str]) -> Reading:
+    source = files.sources[0]
+
     def tried(reading: Reading) -> _Tried:
         return _Tried.of(reading, formats.head(delimited.rows(source, reading, False)), columns)
-
-    def with_quoting(reading: Reading) -> Reading:
-        quoting = delimited.quoting(source, encoding, reading.separator, not reading.numbered)
-        return reading.model_copy(update={"quoting": quoting})
 
     plain = Reading(kind="text", encoding=encoding, separator=ONE_COLUMN)
     ways = [tried(plain.model_copy(update={"separator": s})) for s in delimited.SEPARATORS]
     reading = _headed(ways, columns, roles)
     if len(reading.header) == 1:
         reading = reading.model_copy(update={"separator": ONE_COLUMN})
-    reading = with_quoting(reading)
+    reading = reading.model_copy(
+        update={"quoting": delimited.quoting(source, reading, files.notes)}
+    )
     if reading.quoting == "none":  # Its header may read otherwise now.
         reading = _headed([tried(reading)], columns, roles)
     return reading

@@ -1,13 +1,11 @@
 """The exports that are known by their fields, and where in a chat a row came from."""
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
-from upstander_detector.files.json_records import OUTER
-from upstander_detector.text.readable import readable
+from upstander_detector.files import chats
+from upstander_detector.files.json_records import FOLDER, OUTER, Record
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,12 @@ class Export:
     """A pattern for the fields that the platform fills in, none of which is a site's label."""
     link: str = "{link}"
     label_separator: str = ""
+    words: Callable[[Record], str | None] | None = None
+
+    def holds_the_text_in(self, columns: Sequence[str]) -> bool:
+        """False if the user has named another field, or only one of several."""
+        own = self.columns.get("text", "text").casefold().split()
+        return {name.casefold() for name in columns} <= {*own} and len(columns) >= min(2, len(own))
 
 
 _EXPORTS = (
@@ -38,16 +42,17 @@ _EXPORTS = (
     ),
     Export(
         "Slack",
-        ("ts text type", "ts text user"),
+        ("ts text type", "ts text user", "ts type blocks", "ts type attachments"),
         {
             "author": "user bot_id",
             "name": "user_profile.display_name user_profile.real_name username",
             "target": "parent_user_id",
-            "thread": "thread_ts channel",
+            "thread": f"thread_ts channel {FOLDER}",
             "time": "ts",
             "id": "ts",
         },
         own=".+_type",
+        words=chats.slack,
     ),
     Export(
         "Discord",
@@ -56,12 +61,13 @@ _EXPORTS = (
             "text": "content",
             "author": "author.name author.username author.id",
             "name": "author.nickname author.global_name",
-            "target": "mentions.name mentions.username",
+            "target": "mentions.id mentions.name mentions.username",
             "thread": f"channel_id {OUTER}.channel.id",
             "link": f"guild_id {OUTER}.guild.id",
         },
         own="type",
         link="https://discord.com/channels/{link}/{thread}/{id}",
+        words=chats.discord,
     ),
     Export(
         "Reddit",
@@ -69,6 +75,7 @@ _EXPORTS = (
         {"text": "selftext body title", "thread": "link_id name id", "link": "permalink"},
         own=".+_(type|class|category)|categor(y|ies)|spam",
         link="https://www.reddit.com{link}",
+        words=chats.reddit,
     ),
     Export(
         "Reddit comments",
@@ -76,6 +83,7 @@ _EXPORTS = (
         {"text": "body selftext title", "thread": "link_id name", "link": "permalink"},
         own="(.+_flair|subreddit|comment|removed_by)_.+|spam",
         link="https://www.reddit.com{link}",
+        words=chats.reddit,
     ),
     Export(
         "Messenger or Instagram",
@@ -83,18 +91,88 @@ _EXPORTS = (
         {"text": "content", "author": "sender_name", "time": "timestamp_ms"},
         own="type",
     ),
+    Export(
+        "Messenger's encrypted chat",
+        ("sendername timestamp type",),
+        {"text": "text", "author": "sendername", "thread": f"{OUTER}.threadName"},
+        own="type",
+    ),
+    Export(
+        "Telegram",
+        ("type date text from_id", "type date text actor_id", "text text_entities"),
+        {
+            "text": "text",
+            "author": "from_id from",
+            "name": "from",
+            "thread": f"{OUTER}.id",
+            "time": "date_unixtime date",
+        },
+        own="(.+_)?type",
+        words=chats.telegram,
+    ),
+    Export(
+        "Matrix",
+        ("sender origin_server_ts content", "sender event_id content", "sender content.msgtype"),
+        {
+            "text": "content.body",
+            "author": "sender",
+            "thread": f"room_id {OUTER}.room_name",
+            "time": "origin_server_ts",
+            "id": "event_id",
+        },
+        own="type",
+        words=chats.matrix,
+    ),
+    Export(
+        "Teams",
+        ("createddatetime body.content from",),
+        {
+            "text": "body.content",
+            "author": "from.user.id from.application.id from.user.displayName",
+            "name": "from.user.displayName from.application.displayName",
+            "thread": "replyToId chatId channelIdentity.channelId",
+            "time": "createdDateTime",
+            "link": "webUrl",
+        },
+        own="(?i).*type",
+        words=chats.teams,
+    ),
+    Export(
+        "Teams for home",
+        ("originalarrivaltime content from",),
+        {
+            "text": "content",
+            "author": "from",
+            "name": "displayName imdisplayname",
+            "thread": "conversationid",
+            "time": "originalarrivaltime",
+        },
+        own="(?i).*type",
+        words=chats.teams,
+    ),
+    Export(
+        "Google Chat",
+        ("creator.name created_date",),
+        {
+            "text": "text",
+            "author": "creator.email creator.name",
+            "name": "creator.name",
+            "thread": "topic_id",
+            "time": "created_date",
+        },
+        own=".*type",
+    ),
 )
 ORIGIN_COLUMNS = {
     "name": "",
     "target": "target recipient",
     "thread": "thread thread_id conversation_id channel",
-    "time": "time timestamp created_utc created_at date",
+    "time": "time timestamp created_utc created_at date datetime date_time sent sent_at posted_at",
     "id": "id external_id message_id comment_id",
     "link": "url link permalink",
 }
 
 _WEB = re.compile(r"https?://", re.IGNORECASE)
-_SINCE_1970 = re.compile(r"(\d{9,10})(\d{3}|\.\d+)?")
 
 
 def recognise(names: Iterable[str]) -> Export:
@@ -110,7 +188,7 @@ def named(name: str) -> Export:
 @dataclass(frozen=True, slots=True)
 class Origin:
     author: str = ""
-    """The account, as it is written."""
+    """The platform's id where there is one, and otherwise the name."""
     name: str = ""
     target: str = ""
     thread: str = ""
@@ -118,22 +196,14 @@ class Origin:
     """ISO 8601, with an offset if the file gives one."""
     id: str = ""
     link: str = ""
-
-    @classmethod
-    def of(cls, found: dict[str, str], export: Export) -> "Origin":
-        link = found["link"]
-        if not _WEB.match(link):
-            is_path = link.startswith("/") or link.isdecimal()
-            link = export.link.format_map(found) if is_path else ""
-        shown = {"name": readable(found["name"] or found["author"]), "time": _iso(found["time"])}
-        return cls(**found | shown | {"link": link if _WEB.match(link) else ""})
+    date: str = ""
+    """As it is written, for telling apart rows whose `time` could not be read."""
+    names: tuple[str, ...] = ()
+    """All that the row calls its author."""
 
 
-def _iso(time: str) -> str:
-    """A date such as 01/02/2024 could be either of two, and is left out."""
-    if since := _SINCE_1970.fullmatch(time):
-        seconds = float(f"{since[1]}.{(since[2] or '0').lstrip('.')}")
-        return datetime.fromtimestamp(seconds, UTC).isoformat()
-    with suppress(ValueError):
-        return datetime.fromisoformat(time).isoformat()
-    return ""
+def link_of(found: Mapping[str, str], export: Export) -> str:
+    link = found["link"]
+    if link.startswith("/") or link.isdecimal():
+        link = export.link.format_map(found)
+    return link if _WEB.match(link) else ""

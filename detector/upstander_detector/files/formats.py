@@ -1,51 +1,67 @@
-"""A file's numbered records, given how it is to be read."""
+"""The numbered records of some files, given how they are to be read."""
 
-import warnings
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice, zip_longest
-from typing import Any
 
 from upstander_common.errors import UpstanderError
 from upstander_common.missing import not_installed
-from upstander_detector.files import delimited
-from upstander_detector.files.json_records import Document, Record, json_lines, listed
+from upstander_detector.files import delimited, whatsapp, workbook
+from upstander_detector.files.archive import Files
+from upstander_detector.files.cells import quoted
+from upstander_detector.files.json_records import FOLDER, Document, Records, json_lines, listed
 from upstander_detector.files.reading import Reading
-from upstander_detector.files.source import Source
+from upstander_detector.files.source import Malformed, Source
 
-Rows = Iterator[tuple[int, list[str]]]
-Records = Iterator[tuple[int, Record]]
+Head = list[tuple[int, list[str]]]
 
 HEAD_ROWS = 50
-MAX_WORKBOOK_BYTES = 2_000_000_000
 
-_ROUNDED_FROM = 1e15
-
-
-class Rounded(str):
-    """A number that was stored with fewer digits than it has."""
+_PARQUET_BATCH = 1024
 
 
-def records(source: Source, reading: Reading, strict: bool = True) -> Records:
+@contextmanager
+def naming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except UpstanderError as error:
+        raise UpstanderError(f"{name}: {error}") from None
+
+
+def records(files: Files, reading: Reading, strict: bool = True) -> Records:
+    """The numbers run on from one file or sheet to the next. Without `strict` it is a first look,
+    which takes only the start of a pipe.
+    """
+    before = 0
+    for source in files.sources:
+        number, name = 0, source.path.name
+        with naming(name) if files.packed else nullcontext():
+            for number, record in _records(source, reading, strict, files.notes):
+                if files.packed and isinstance(record, Malformed):
+                    record = Malformed(f"{name}: {record}")
+                elif files.packed and isinstance(record, dict):
+                    record[FOLDER] = source.path.parent.name
+                yield before + number, record
+        before += number
+
+
+def _records(source: Source, reading: Reading, strict: bool, notes: dict[str, None]) -> Records:
     if reading.kind == "text":
-        yield from _below_header(delimited.rows(source, reading, strict), reading, strict)
-    elif reading.kind == "workbook":
-        with sheets(source) as found:
-            if reading.part not in found:
-                raise UpstanderError(f"its sheets are not as before, with {reading.part!r:.80}.")
-            yield from _below_header(found[reading.part], reading, strict)
-    elif reading.kind == "Parquet":
-        yield from _parquet(source)
-    elif reading.kind == "JSON":
-        yield from listed(Document(source, reading.encoding, strict), reading.part)
-    else:
-        yield from json_lines(source.lines(reading.encoding, strict))
+        return _below_header(delimited.rows(source, reading, strict), reading, strict)
+    if reading.kind == "workbook":
+        return _sheets(source, reading, strict, notes)
+    if reading.kind == "Parquet":
+        return _parquet(source)
+    if reading.kind == "JSON":
+        return listed(Document(source, reading.encoding, strict), reading.part)
+    by_line = whatsapp.records if reading.kind == "WhatsApp" else json_lines
+    return by_line(source.lines(reading.encoding, strict), reading.encoding)
 
 
-def head(rows: Rows) -> list[tuple[int, list[str]]]:
+def head(rows: Iterable[tuple[int, list[str] | Malformed]]) -> Head:
     """The first rows that hold anything, among which the header is."""
-    return list(islice((row for row in rows if not _is_blank(row[1])), HEAD_ROWS))
+    found = ((n, cells) for n, cells in rows if isinstance(cells, list) and not _is_blank(cells))
+    return list(islice(found, HEAD_ROWS))
 
 
 def _is_blank(cells: Sequence[str]) -> bool:
@@ -53,21 +69,54 @@ def _is_blank(cells: Sequence[str]) -> bool:
     return len(cells) != 1 and not any(cell.strip() for cell in cells)
 
 
-def _below_header(rows: Rows, reading: Reading, strict: bool) -> Records:
+def _below_header(rows: delimited.Rows, reading: Reading, strict: bool) -> Records:
     header, width = list(reading.header), len(reading.header)
     rows = (row for row in rows if not _is_blank(row[1]))
-    if not reading.numbered and header not in (cells for _, cells in islice(rows, HEAD_ROWS)):
-        raise UpstanderError(f"none of its first {HEAD_ROWS} rows is the header {quoted(header)}.")
-    for number, cells in rows:
-        # The header comes again where files were joined.
-        if width > 1 and (cells == header or not any(cell.strip() for cell in cells)):
-            continue
-        if strict and any(cell.strip() for cell in cells[width:]):
+    if not reading.numbered:
+        for number, cells in islice(rows, HEAD_ROWS):
+            if cells == header:
+                break
+            if isinstance(cells, Malformed):
+                yield number, cells
+        else:
             raise UpstanderError(
-                f"row {number} has {len(cells)} cells, and the header has {width}. "
-                "A message that holds the separator must be in quotation marks."
+                f"none of its first {HEAD_ROWS} rows is the header {quoted(header)}."
             )
-        yield number, dict(zip_longest(header, cells[:width], fillvalue=""))
+    for number, cells in rows:
+        if isinstance(cells, Malformed):
+            yield number, cells
+        elif width > 1 and (cells == header or not any(cell.strip() for cell in cells)):
+            continue  # The header comes again where files were joined.
+        elif strict and any(cell.strip() for cell in cells[width:]):
+            cause = f"row {number} has {len(cells)} cells, and the header has {width}."
+            advice = " A message that holds the separator must be in quotation marks."
+            yield number, Malformed(cause + advice * (reading.kind == "text"))
+        else:
+            yield number, dict(zip_longest(header, cells[:width], fillvalue=""))
+
+
+def _sheets(source: Source, reading: Reading, strict: bool, notes: dict[str, None]) -> Records:
+    texts, before, read = reading.columns.get("text"), 0, False
+    with workbook.sheets(source) as sheets:
+        for name, rows in sheets.items():
+            first, number = head(rows), 0
+            headers = (c for _, c in first if workbook.is_header(c, reading.header, texts or ()))
+            if name == reading.part:
+                own = reading
+            elif not reading.verbatim and (header := next(headers, None)):
+                own = reading.model_copy(update={"header": tuple(header)})
+            else:
+                if first and texts:
+                    cause = "the site reads one" if reading.verbatim else "it lacks the header"
+                    notes[f"the sheet {quoted([name])} was not read, as {cause}."] = None
+                continue
+            for number, record in _below_header(chain(first, rows), own, strict):
+                if name and isinstance(record, Malformed):
+                    record = Malformed(f"sheet {quoted([name])}: {record}")
+                yield before + number, record
+            before, read = before + number, True
+    if not read:
+        raise UpstanderError(f"its sheets are not as before, with {reading.part!r:.80}.")
 
 
 def _parquet(source: Source) -> Records:
@@ -78,53 +127,11 @@ def _parquet(source: Source) -> Records:
         raise not_installed("a Parquet file", error) from None
     try:
         with source.open() as data, parquet.ParquetFile(data) as file:
-            batches = file.iter_batches(batch_size=1024)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            source.check_unpacked(size := sum(group.total_byte_size for group in groups))
+            # One huge value can be stored once, and stand in every row of a batch.
+            rows = source.max_bytes // (size + 1) + 1 if source.max_bytes else _PARQUET_BATCH
+            batches = file.iter_batches(batch_size=min(rows, _PARQUET_BATCH))
             yield from enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
     except (pyarrow.ArrowException, OSError, UnicodeError):
         raise UpstanderError("not a readable Parquet file. Export it again.") from None
-
-
-@contextmanager
-def sheets(source: Source) -> Iterator[dict[str, Rows]]:
-    """The visible sheets by name. An only sheet goes by none, so it may be renamed."""
-    import openpyxl
-
-    def rows_of(sheet: Any) -> Rows:
-        sheet.reset_dimensions()  # Some exporters write wrong ones, which would hide rows.
-        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            if any(value is not None for value in values):
-                cells = map(cell_text, values)
-                pairs = zip(cells, values, strict=True)
-                yield number, [Rounded(c) if _is_huge(value, int) else c for c, value in pairs]
-
-    warnings.filterwarnings("ignore", module="openpyxl")
-    try:
-        with source.open() as file:
-            if sum(e.file_size for e in zipfile.ZipFile(file).infolist()) > MAX_WORKBOOK_BYTES:
-                raise UpstanderError(f"unpacks to over {MAX_WORKBOOK_BYTES:,} bytes. Use CSV.")
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                yield {sheet.title * (len(shown) > 1): rows_of(sheet) for sheet in shown}
-    except UpstanderError:
-        raise
-    except Exception:  # Damage comes out of zipfile, zlib and openpyxl as errors of every class.
-        raise UpstanderError("not a readable workbook. Save it again, with no password.") from None
-
-
-def cell_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return (Rounded if _is_huge(value, float) else str)(int(value))
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def _is_huge(value: Any, kind: type) -> bool:
-    return isinstance(value, kind) and abs(value) >= _ROUNDED_FROM  # type: ignore[arg-type]
-
-
-def quoted(names: Sequence[str]) -> str:
-    shown = ", ".join(f'"{" ".join(name.split())[:40]}"' for name in names[:20])
-    return shown + (", …" if len(names) > 20 else "")

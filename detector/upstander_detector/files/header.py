@@ -7,8 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from upstander_common.errors import UpstanderError
+from upstander_detector.files import label_studio
+from upstander_detector.files.authors import person
+from upstander_detector.files.cells import quoted
 from upstander_detector.files.exports import ORIGIN_COLUMNS, Export
-from upstander_detector.files.formats import quoted
 from upstander_detector.files.json_records import Record, field, fields
 from upstander_detector.files.labels import flag
 
@@ -110,6 +112,8 @@ class Fields:
 
     def label(self, given: str | None, export: Export) -> tuple[Names, bool]:
         """The label's columns, and whether each stands for one label."""
+        if export.name == "Label Studio" and (answer := self._answer(given, export)):
+            return answer, False
         if given and "," in given and given not in self.names:
             return sum((self.given("label", n.strip()) for n in given.split(",") if n), ()), True
         if given:
@@ -125,6 +129,22 @@ class Fields:
                 f'--label-column "{",".join(kinds + others[:20])}".'
             )
         return tuple(kinds), True
+
+    def _answer(self, given: str | None, export: Export) -> Names:
+        """Answers to two questions would contradict each other, so the user must pick one."""
+        if asked := label_studio.questions(self._records):
+            if given and given not in asked:
+                return ()
+            (question,) = self._one([given] if given else asked, "label", "question")
+            return (label_studio.ANSWER + question,)
+        if given or "annotations" in self.names:
+            return ()
+        taken = {*self._candidates("text", export)[0], *matches(self.names, "author")[0]}
+        fields = [n for n in self.names if "." not in n and self._may_hold("label", n, export)]
+        others = [name for name in fields if name not in taken]
+        usual = next(iter(matches(others, "label")[0]), "")
+        answers = label_studio.answers(self._records, others, usual, self._nested)
+        return self._one(answers, "label", "label column")
 
     def origin(self, export: Export) -> dict[str, Names]:
         """Where a message came from is optional, so a doubt here stops nothing."""
@@ -150,9 +170,8 @@ class Fields:
         if not found:
             last = USUAL[role][:1] if role == "label" else USUAL[role] + _LESS_USUAL.get(role, ())
             found = [n for n in usable if n.rpartition(".")[2].casefold() in last]
-        if not found and role == "label" and export.name == "Label Studio":
-            # Its flat exports name this column after the project's own question.
-            found = [name for name in top if not matches([name], "text")[0]]
+        if role == "author" and len({person(name)[0] for name in found}) == 1:
+            found = found[:1]  # One person's name and id, of which each row gives both.
         return found, role, f"{role} column"
 
     def _may_hold(self, role: str, name: str, export: Export) -> bool:

@@ -8,13 +8,12 @@ from typing import Any
 
 from upstander_common.errors import UpstanderError
 from upstander_common.task import canonical
-from upstander_detector.files.formats import cell_text
+from upstander_detector.files.cells import MISSING, cell_text
 
 # A label that holds this sign stands for any of its parts.
 ANY_OF = "|"
 NO_FLAG = "none"
 
-_MISSING = frozenset(("", "null", "nan", "na", "n/a", "#n/a", "<na>", "\\n"))
 _YES, _NO = ("true", "yes", "y", "x"), ("false", "no", "n")
 _ANY_HARM = ("harmful", "toxic", "toxicity")
 _MOST_LISTED = 10_000
@@ -50,7 +49,7 @@ def in_flags(values: Mapping[str, Any]) -> list[str]:
 def flag(value: Any) -> bool | None:
     """A share of annotators is a yes from a half. Jigsaw marks rows that it left out with -1."""
     text = canonical(cell_text(value))
-    if text in _MISSING or text == "-1":
+    if text in MISSING or text == "-1":
         return None
     with suppress(ValueError):
         share = float(text in _YES) if text in _YES + _NO else float(text.replace(",", "."))
@@ -67,6 +66,6 @@ def renamed(names: list[str], new: Mapping[str, str]) -> list[str]:
             return new[label]
         if ANY_OF in name:
             return ANY_OF.join(sorted({one(part) for part in name.split(ANY_OF)} - {""}))
-        return "" if label in _MISSING else label
+        return "" if label in MISSING else label
 
     return sorted({one(name) for name in names} - {""})

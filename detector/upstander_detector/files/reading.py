@@ -1,18 +1,18 @@
 """All that is decided about a file as a whole. Given this, each row is read from itself alone."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from upstander_common.settings import Settings
+from upstander_common.formats.stored import Format, Stored
 
 # The unit separator stands for a file of one column, whose commas are part of the text.
 ONE_COLUMN = "\x1f"
 
-Kind = Literal["text", "JSON Lines", "JSON", "Parquet", "workbook"]
+Kind = Literal["text", "JSON Lines", "JSON", "Parquet", "workbook", "WhatsApp"]
 Quoting = Literal["none", "either", "paired", "within lines"]
 
 
-class Reading(Settings):
-    format: Literal[1] = 1
+class Reading(Stored):
+    FORMAT = Format.READING
     kind: Kind
     encoding: str = ""
     separator: str = ""
@@ -30,10 +30,14 @@ class Reading(Settings):
     """By role. A row's value is in the first of them that is filled."""
     flags: bool = False
     """The label's columns are named for a label each, and hold 0 or 1."""
+    verbatim: bool = False
+    """The text and the author are one field each, as it stands, and a workbook has one sheet.
+    Format 1 read so, and a site keeps to that because its ledger knows rows by those two.
+    """
 
-    @property
-    def tabular(self) -> bool:
-        return self.kind in ("text", "workbook")
+    @classmethod
+    def upgraded(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {"verbatim": True}
 
     def __str__(self) -> str:
         layout: str = self.kind

@@ -3,7 +3,9 @@
 import codecs
 import gzip
 import io
+import lzma
 import sys
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,16 +20,20 @@ from upstander_common.errors import UpstanderError
 MAX_LINE_CHARACTERS = 10_000_000
 SAMPLE_BYTES = 32_000_000
 MAGIC = {b"PAR1": ".parquet", b"PK\3\4": ".xlsx"}
+# No decoder gives a lone surrogate, so one can mark a fault until its row is known.
+UNDECODED, _TOO_LONG = "\udfff", "\udffe"
 
+_ALWAYS_UNPACKED, _MOST_GROWTH = 100_000_000, 100
 _PIPE_SAMPLE_BYTES = 256_000
+_MOST_HELD_BYTES = 1_000_000_000
 _GZIP = b"\x1f\x8b"
-_ENCODINGS = (
-    *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932"),
-)
-# No decoder gives a lone surrogate, so one can mark a bad byte until its line is known.
-_UNDECODED = "\udfff"
-codecs.register_error("upstander", lambda error: (_UNDECODED, cast(UnicodeDecodeError, error).end))
+_CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932")
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *_CODE_PAGES)
+codecs.register_error("upstander", lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
+
+
+class Malformed(str):
+    """Stands in the place of a row that cannot be read, and says why."""
 
 
 class _Joined(io.RawIOBase):
@@ -42,36 +48,56 @@ class _Joined(io.RawIOBase):
 
 
 class Source:
-    """A pipe can be read only once, so its start is kept, and its format is settled on that."""
+    """A pipe can be read only once, so its start is kept, and its format is worked out on that."""
 
-    def __init__(self, path: Path, max_bytes: int | None = None) -> None:
-        self.path, self.piped = path, str(path) == "-" or path.is_fifo()
+    def __init__(
+        self, path: Path, max_bytes: int | None = None, archive: zipfile.ZipFile | None = None
+    ) -> None:
+        self.path, self.max_bytes, self._archive = path, max_bytes, archive
+        self.piped = not archive and (str(path) == "-" or path.is_fifo())
         self._start, self._rest = b"", cast(IO[bytes] | None, None)
-        if self.piped:
+        if archive:
+            self.size = archive.getinfo(path.as_posix()).compress_size
+        elif self.piped:
             self._keep_start(sys.stdin.buffer if str(path) == "-" else path.open("rb"))
-        elif not path.is_file():
-            raise UpstanderError("is not a file." if path.exists() else "no such file.")
-        if max_bytes:
+            self.size = len(self._start)
+        elif path.is_file():
+            self.size = path.stat().st_size
             with self.open() as file:
-                file.seek(max_bytes)
-                if file.read(1):
-                    raise UpstanderError(f"unpacks to over {max_bytes:,} bytes. Split it.")
+                file.seek(self._most_bytes())
+                self.check_unpacked(file.tell() + 1 if file.read(1) else 0)
+        else:
+            raise UpstanderError("is not a file." if path.exists() else "no such file.")
+
+    def _most_bytes(self, overhead: int = 1) -> int:
+        most = max(_ALWAYS_UNPACKED, _MOST_GROWTH * self.size)
+        return min(most, overhead * self.max_bytes) if self.max_bytes else most
+
+    def check_unpacked(self, size: int, overhead: int = 1) -> None:
+        if size > (most := self._most_bytes(overhead)):
+            raise UpstanderError(f"unpacks to over {most:,} bytes. Split it.")
 
     def _keep_start(self, pipe: IO[bytes]) -> None:
         with _unpacked(io.BufferedReader(_Joined(pipe.read(2), pipe))) as pipe:
             self._start = pipe.read(_PIPE_SAMPLE_BYTES)
-            if self._start[:4] in MAGIC:  # These keep their index at the end.
-                self._start += pipe.read()
-            else:
+            if self._start[:4] not in MAGIC:
                 self._start, self._rest = self._start + pipe.readline(MAX_LINE_CHARACTERS), pipe
+                return
+            # These keep their index at the end.
+            self._start += pipe.read(_MOST_HELD_BYTES)
+            if pipe.read(1):
+                raise UpstanderError(f"is over {_MOST_HELD_BYTES:,} bytes. Give it as a file.")
 
     @contextmanager
     def open(self, whole: bool = False) -> Iterator[IO[bytes]]:
-        if not self.piped:
+        if self._archive:
+            with unpacking("zip"), self._archive.open(self.path.as_posix()) as member:
+                yield member
+        elif not self.piped:
             with self.path.open("rb") as packed, _unpacked(packed) as file:
                 yield file
         elif whole and self._rest:
-            with _unpacking():
+            with unpacking("gzip"):
                 yield io.BufferedReader(_Joined(self._start, self._rest))
         else:
             yield io.BytesIO(self._start)
@@ -80,65 +106,65 @@ class Source:
         with self.open() as file:
             return file.read(size)
 
-    def pieces(self, encoding: str, size: int, strict: bool) -> Iterator[str]:
-        """Lines, cut at `size` characters. A reading that is not strict is only a first look."""
-        number = 1
+    @contextmanager
+    def text(self, encoding: str, whole: bool) -> Iterator[IO[str]]:
         try:
-            with (
-                self.open(whole=strict) as file,
-                io.TextIOWrapper(file, encoding, "upstander", newline="") as text,
-            ):
-                while piece := text.readline(size):
-                    if strict and _UNDECODED in piece:
-                        raise UnicodeError
-                    yield piece.removeprefix("\ufeff")
-                    number += piece.endswith(("\n", "\r"))
+            with self.open(whole) as file:
+                yield io.TextIOWrapper(file, encoding, "upstander", newline="")
         except LookupError:
             raise UpstanderError(f"there is no encoding {encoding!r:.40}.") from None
         except UnicodeError:
-            raise UpstanderError(
-                f"line {number} is not {encoding}. Retype that line or, if the whole file has "
-                "another encoding, name it with --encoding."
-            ) from None
+            raise UpstanderError(_not_in(encoding, 1)) from None
 
-    def lines(self, encoding: str, strict: bool) -> Iterator[str]:
-        for number, line in enumerate(self.pieces(encoding, MAX_LINE_CHARACTERS, strict), 1):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise UpstanderError(
-                    f"a line is over {MAX_LINE_CHARACTERS:,} characters: line {number}."
-                )
-            yield line
+    def lines(self, encoding: str, whole: bool) -> Iterator[str]:
+        """Each may hold a mark that `undecodable` names."""
+        with self.text(encoding, whole) as text:
+            read = partial(text.readline, MAX_LINE_CHARACTERS)
+            for line in iter(read, ""):
+                too_long = len(line) == MAX_LINE_CHARACTERS
+                while len(line) == MAX_LINE_CHARACTERS and line[-1] not in "\r\n":
+                    line = read()
+                yield f"{_TOO_LONG}\n" if too_long else line.removeprefix("\ufeff")
 
-    def utf8_share(self) -> tuple[float, int]:
-        """The share of the lines beyond ASCII that are mostly UTF-8, and the first such line."""
-        beyond = mostly = first = size = 0
-        with self.open() as file:
-            for number, line in enumerate(iter(partial(file.readline, 1 << 20), b""), 1):
-                if not line.isascii():
-                    text = line.decode(errors="ignore")
-                    good = len(text) - len(text.encode("ascii", "ignore"))
-                    beyond += 1
-                    if good >= len(line) - len(text.encode()):
-                        mostly, first = mostly + 1, first or number
-                if (size := size + len(line)) > SAMPLE_BYTES:
-                    break
-        return mostly / beyond if beyond else 1.0, first
+    def utf8_lines(self) -> tuple[list[int], int]:
+        """The lines beyond ASCII that are UTF-8, and how many are not."""
+        lines = enumerate(self.start(SAMPLE_BYTES).split(b"\n"), 1)
+        beyond = {number: line for number, line in lines if not line.isascii()}
+        found = [n for n, line in beyond.items() if line.decode(errors="ignore").encode() == line]
+        return found, len(beyond) - len(found)
 
     def encoding(self) -> str:
-        """A code page seldom spells UTF-8 by chance, so a little UTF-8 outweighs many bad bytes."""
-        first, _, rest = self.start(4096).partition(b"\n")
-        wide = first[:2] in (codecs.BOM_LE, codecs.BOM_BE) or b"\0" in first + rest[:1]
-        if first.startswith(codecs.BOM_UTF8) or (not wide and self.utf8_share()[0] >= 0.05):
+        """The library takes UTF-8 with one stray byte for a code page, and plain ASCII too."""
+        sample = self.start(SAMPLE_BYTES)
+        wide = (
+            sample[:2] in (codecs.BOM_LE, codecs.BOM_BE)
+            or b"\0" in sample[: sample.find(b"\n") + 2]
+        )
+        utf8, others = self.utf8_lines()
+        if sample.startswith(codecs.BOM_UTF8) or (not wide and 20 * len(utf8) >= others):
             return "utf-8"
         found = chardet.detect(
-            self.start(SAMPLE_BYTES),
-            max_bytes=SAMPLE_BYTES,
-            include_encodings=_ENCODINGS,
-            compat_names=False,
+            sample, max_bytes=SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
         )["encoding"]
-        if found is None or (wide and not found.startswith(("utf-16", "utf-32"))):
+        if found is None:
             raise UpstanderError("not a text file. If it is one, name its --encoding.")
         return found
+
+
+def undecodable(lines: list[str], first: int, encoding: str) -> Malformed | None:
+    for number, line in enumerate(lines, first):
+        if _TOO_LONG in line:
+            return Malformed(f"a line is over {MAX_LINE_CHARACTERS:,} characters: line {number}.")
+        if UNDECODED in line:
+            return Malformed(_not_in(encoding, number))
+    return None
+
+
+def _not_in(encoding: str, line: int) -> str:
+    return (
+        f"line {line} is not {encoding}. Retype that line or, if the whole file has another "
+        "encoding, name it with --encoding."
+    )
 
 
 @contextmanager
@@ -146,13 +172,13 @@ def _unpacked(file: io.BufferedReader) -> Iterator[IO[bytes]]:
     if file.peek(2)[:2] != _GZIP:
         yield file
         return
-    with _unpacking():
+    with unpacking("gzip"):
         yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
 
 
 @contextmanager
-def _unpacking() -> Iterator[None]:
+def unpacking(kind: str) -> Iterator[None]:
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise UpstanderError("the gzip file is damaged or cut short. Copy it again.") from None
+    except (gzip.BadGzipFile, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError):
+        raise UpstanderError(f"the {kind} file is damaged or cut short. Copy it again.") from None

@@ -2,10 +2,10 @@
 
 import html
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from upstander_detector.text.edits import Edit, Normalised, replacing, unwrapping
+from upstander_detector.text.edits import Normalised, replacing, unwrapping
+from upstander_detector.text.garbled import latin1
 
 _BLOCKS = "p|br|div|li|ul|ol|blockquote|pre|h[1-6]|hr|table|tbody|tr|td|th|aside|body|html"
 _INLINE = "a|b|i|u|s|em|strong|span|code|del|ins|strike|sub|sup|small|mark|font|img"
@@ -60,16 +60,5 @@ def readable(text: str) -> str:
 
 def traced(text: str) -> Normalised:
     """`readable`, with the map back to `text`."""
-    found = Normalised.unchanged(text).edited(utf8(text))
+    found = Normalised.unchanged(text).edited(latin1(text))
     return found.after(_MARKUP) if _MAY_BE_MARKUP.search(found.text) else found
-
-
-def utf8(text: str) -> Iterator[Edit]:
-    try:
-        decoded = "" if text.isascii() else text.encode("latin-1").decode()
-    except UnicodeError:
-        return
-    end = 0
-    for character in decoded:
-        start, end = end, end + len(character.encode())
-        yield start, end, character

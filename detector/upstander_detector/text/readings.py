@@ -9,12 +9,13 @@ from upstander_detector.text.disguises.interrupted import interrupted
 from upstander_detector.text.disguises.names import names
 from upstander_detector.text.disguises.turned import turned
 from upstander_detector.text.edits import Normalised, replacing
+from upstander_detector.text.garbled import garbled, latin1
 from upstander_detector.text.markup.markdown import COLOURS, EMPHASIS, LINE_MARKS, LINKS
 from upstander_detector.text.markup.quotations import quotations
 from upstander_detector.text.markup.short_codes import short_codes
 from upstander_detector.text.markup.tags import tags
 from upstander_detector.text.normalise import CHARACTERS, WORDS
-from upstander_detector.text.readable import CHAT, traced, utf8
+from upstander_detector.text.readable import CHAT, traced
 
 Reading = Literal[1, 2]
 
@@ -40,7 +41,7 @@ def read(text: str, reading: Reading) -> Message:
     """
     if reading == 1:
         return Message(traced(text).after(CHARACTERS + WORDS), _NOTHING)
-    whole = Normalised.unchanged(text).edited(utf8(text))
+    whole = Normalised.unchanged(text).after((latin1, garbled))
     if not (spans := quotations(whole.text)):
         return Message(_seen(whole), _NOTHING)
     edges = [0, *(edge for span in spans for edge in span), len(whole.text)]

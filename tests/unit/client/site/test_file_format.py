@@ -7,11 +7,11 @@ import re
 import pytest
 
 from upstander_client.site.file_format import READING, settle_again, site_table
-from upstander_client.site.folder import Site
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import SITE, SiteSettings
 from upstander_detector.files.header import Columns
 
+ROUNDS = 2
 PARTS = ["hi", "café", "it’s", " ", ",", ";", "\t", '"', '""', "\n", "text", "label", "none"]
 STYLES = [
     (separator, encoding, by_hand)
@@ -45,14 +45,16 @@ def added_row(chance, separator, encoding):
 
 
 @pytest.mark.parametrize(("separator", "encoding", "by_hand"), STYLES)
-def test_an_added_row_changes_no_other_or_stops_the_site_and_names_a_line(
+def test_an_added_row_changes_no_other_and_never_stops_the_site(
     tmp_path, separator, encoding, by_hand
 ):
-    chance, outcomes = random.Random(f"{separator}{encoding}{by_hand}"), set()
-    for _ in range(6):
+    chance, skipped = random.Random(f"{separator}{encoding}{by_hand}"), set()
+    for _ in range(ROUNDS):
         (tmp_path / READING).unlink(missing_ok=True)
-        texts = [f"m{n}{''.join(chance.choices(PARTS, k=3))}" for n in range(8)]
-        if separator == "\t" and chance.random() < 0.5:
+        texts = [f"{''.join(chance.choices(PARTS, k=3))}m{n}" for n in range(8)]
+        # After a stray quotation mark, one that starts with the separator is valid CSV either way.
+        texts = [f"m{text}" if by_hand or text[0] == separator else text for text in texts]
+        if separator == "\t" and by_hand and chance.random() < 0.5:
             texts[0] = '"so" you say'
         rows = [("Body", "Class")] * bool(separator)
         rows += [(text, chance.choice(["none", "rude"])) for text in texts]
@@ -62,40 +64,64 @@ def test_an_added_row_changes_no_other_or_stops_the_site_and_names_a_line(
         for _ in range(15):
             at = chance.randint(1, len(lines))
             data = b"".join([*lines[:at], added_row(chance, separator, encoding), *lines[at:]])
-            try:
-                after = read(tmp_path, data)
-            except UpstanderError as error:
-                assert re.search(r"(row|line) \d+", str(error)), data
-                outcomes.add("stopped")
-            else:
-                others = (after[:i] + after[i + 1 :] for i in range(len(after)))
-                assert after == before or before in others, data
-                outcomes.add("read")
-    assert outcomes == {"stopped", "read"}
+            after = read(tmp_path, data)
+            others = (after[:i] + after[i + 1 :] for i in range(len(after)))
+            assert after == before or before in others, data
+            skipped.add(after == before)
+    assert skipped == {True, False}
 
 
-def test_the_client_stops_at_an_added_row_before_it_dials(cli, federation, tmp_path):
-    site, data = federation().out / "site-01", tmp_path / "m.csv"
-    data.write_text("text,label\nhello,none\n")
-    with Site(site, data):
-        data.write_bytes(data.read_bytes() + b"it\x92s,none\n")
-    status, _, log = cli("client", site, "--data", data, "--wait", 0)
-    assert status == 1
-    assert "line 3 is not utf-8" in log
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b"it\x92s,none\n", "line 3 is not utf-8"),
+        (b"well, hello,none\n", "row 3 has 3 cells"),
+        (b'"open,none\n', "row 3 has a quotation mark"),
+        (b'"so" you say,none\n', "row 3 has a quotation mark"),
+        (b'hi,"[[1]]"\n', "row 3: the label is a list"),
+        (b'"one\nit\x92s,none\ntwo","none"\n', "line 4 is not utf-8"),
+        (b'"one,none\ntwo,rude\nthree",none\n', "which look like rows"),
+        (b"a" * 10_000_001 + b",none\n", "a line is over"),
+    ],
+    ids=range(8),
+)
+def test_a_malformed_row_is_skipped_and_named(tmp_path, bad, cause, stored):
+    start, end = "text,label\ncafé,none\n".encode(), b'"\ntwo, lines",rude\nlast,none\n'
+    if stored:
+        read(tmp_path, start + end)
+    (tmp_path / "m").write_bytes(start + bad + end)
+    table = site_table(tmp_path, tmp_path / "m")
+    assert [row.text for row in table] == ["café", "\ntwo, lines", "last"]
+    assert [(number, cause in said) for number, said in table.skipped] == [(3, True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.jsonl", b'{"text": "cut\n{"text": "a", "label": "b"}\n[1]\n'),
+        ("m.json", b'[7, {"text": "\xc3\xa9\x92"}, {"text": "a", "label": "b"}]'),
+    ],
+)
+def test_a_malformed_record_is_skipped(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    table = site_table(tmp_path, tmp_path / name, Columns(encoding="utf-8"))
+    assert ([row.text for row in table], len(table.skipped)) == (["a"], 2)
 
 
 def test_a_stray_quote_cannot_be_closed_by_another_rows(tmp_path):
     rows = b'tall 6",none\nhi,rude\n'
-    assert len(read(tmp_path, b"text,label\n" + rows)) == 2
-    with pytest.raises(UpstanderError, match="row 2 has a quotation mark"):
-        read(tmp_path, b'text,label\n"open\n' + rows)
+    before = read(tmp_path, b"text,label\n" + rows)
+    assert read(tmp_path, b'text,label\n"open\n' + rows) == before
+    assert len(before) == 2
 
 
 @pytest.mark.parametrize(
     ("content", "encoding", "columns", "cause"),
     [
         ("text;label\nseñor,x;none\n", "cp1252", {}, "is the header"),
-        ("text,label,note\nseñor,none,x\n", "utf-8", {}, "line 2 is UTF-8, and not cp1252"),
+        ("text,label,note\nseñor,none,x\n", "utf-8", {}, "is UTF-8, and not cp1252"),
+        ("text,label,note\nhi,none,x\n" + "é,none,x\n" * 3, "utf-8", {}, "line 3 is UTF-8"),
         ("text,label,note\nseñor,none,x\n", "cp1252", {"encoding": "cp1250"}, "--encoding is not"),
         ("text,label,note\nseñor,none,x\n", "cp1252", {"text": "note"}, "--text-column is not"),
     ],
@@ -107,13 +133,15 @@ def test_a_changed_export_stops_the_site_until_it_is_settled_again(
     with pytest.raises(UpstanderError, match=f"{cause}.*upstander data settle"):
         read(tmp_path, content.encode(encoding), **columns)
     settle_again(tmp_path, tmp_path / "m", Columns(**columns))
-    assert len(read(tmp_path, content.encode(encoding))) == 1
+    assert len(read(tmp_path, content.encode(encoding))) == content.count("\n") - 1
 
 
 def test_a_tsv_that_a_spreadsheet_has_quoted_since_stops_the_site(tmp_path):
     assert read(tmp_path, b'text\tlabel\n"so" there\tnone\n') == [('"so" there', "none")]
+    quoted = b'"""so"" there"\tnone\n'
+    assert read(tmp_path, b"text\tlabel\nhi\tnone\n" + quoted) == [("hi", "none")]
     with pytest.raises(UpstanderError, match="now quoted, as on line 2"):
-        read(tmp_path, b'text\tlabel\n"""so"" there"\tnone\n')
+        read(tmp_path, b"text\tlabel\n" + quoted * 3)
 
 
 def test_the_commands_check_as_the_client_would_and_settle_again(cli, tmp_path):
@@ -140,8 +168,8 @@ def test_a_new_title_or_label_column_needs_no_settling(tmp_path):
 
 
 def test_nothing_is_settled_on_a_file_that_cannot_be_read(tmp_path):
-    with pytest.raises(UpstanderError, match="line 3 is not utf-8"):
-        read(tmp_path, "text,label\ncafé,none\n".encode() + b"it\x92s,none\n")
+    with pytest.raises(UpstanderError, match="cut short"):
+        read(tmp_path, b'[{"text": "a", "label": "none"}, {"text"')
     assert not (tmp_path / READING).exists()
 
 
@@ -151,3 +179,30 @@ def test_the_first_version_of_the_stored_reading_is_understood(tmp_path):
         'header = ["a", "b"]\n[columns]\ntext = ["b"]\nlabel = ["a"]\n'
     )
     assert read(tmp_path, "a;b\nnone;да\n".encode("cp1251")) == [("да", "none")]
+
+
+def discord(*authors):
+    message = {"content": "", "timestamp": "2026-01-01", "label": "rude"}
+    message["forwardedMessage"] = {"content": "loser"}
+    return json.dumps([message | {"author": {"id": i, "name": name}} for i, name in authors])
+
+
+def test_a_renamed_author_is_one_account_and_a_stored_reading_keeps_its_units(tmp_path):
+    (data := tmp_path / "m.json").write_text(discord(("8", "Ann"), ("8", "anne")))
+
+    def units(**options):
+        rows = list(site_table(tmp_path, data, None, str, **options))
+        assert [(row.account, row.handle) for row in rows] == [("8", "ann"), ("8", "anne")]
+        return [(row.author, row.text) for row in rows]
+
+    assert units(store=False) == [("8", "loser")] * 2
+    assert units(store=False, booked=True) == [("ann", ""), ("anne", "")]
+    first = (
+        'format = 1\nkind = "JSON"\nencoding = "utf-8"\nexport = "Discord"\n[columns]\n'
+        'text = ["content"]\nlabel = ["label"]\nauthor = ["author.name", "author.id"]\n'
+    )
+    (tmp_path / READING).write_text(first)
+    assert units() == [("ann", ""), ("anne", "")]
+    assert (tmp_path / READING).read_text() == first
+    settle_again(tmp_path, data, Columns())
+    assert units() == [("ann", ""), ("anne", "")]

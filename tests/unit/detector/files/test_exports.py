@@ -1,6 +1,7 @@
 """The samples are model-written, in the shapes that each tool documents."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -85,9 +86,9 @@ def saved(tmp_path, name, content):
             DISCORD,
             {
                 "@user go away": (
-                    "ann",
+                    "8",
                     "Ann",
-                    "bo",
+                    "9",
                     "2",
                     NOON,
                     "3",
@@ -98,18 +99,26 @@ def saved(tmp_path, name, content):
         (
             "discord.csv",
             f"AuthorID,Author,Date,Content,Attachments,Reactions\n8,ann,{NOON},comment,,\n",
-            {"comment": ("ann", "ann", "", "", NOON)},
+            {"comment": ("8", "ann", "", "", NOON)},
         ),
         (
             "reddit.jsonl",
             [POST, COMMENT],
             {
-                "go away": ("ann", "ann", "", "t3_p", NOON, "p", "https://www.reddit.com/r/x/p/"),
+                "A title\ngo away": (
+                    "ann",
+                    "ann",
+                    "",
+                    "t3_p",
+                    NOON,
+                    "p",
+                    "https://www.reddit.com/r/x/p/",
+                ),
                 "no": ("bo", "bo", "", "t3_p", "", "c"),
             },
         ),
         ("comments.jsonl", [COMMENT], {"no": ("bo", "bo", "", "t3_p", "", "c")}),
-        ("messenger.json", MESSENGER, {"café later?": ("Zo\u00c3\u00ab", "Zoë", "", "", NOON)}),
+        ("messenger.json", MESSENGER, {"café later?": ("Zoë", "Zoë", "", "", NOON)}),
         (
             "plain.csv",
             "text,user,Thread,date,url\nhi,ann,7,01/02/2024,javascript:x\n",
@@ -120,7 +129,8 @@ def saved(tmp_path, name, content):
 )
 def test_a_chat_gives_its_messages_and_origins_and_no_label(tmp_path, name, content, expected):
     path = saved(tmp_path, name, content)
-    found = {row.message: row.origin for row in Table(path, labelled=False, origins=True)}
+    rows = Table(path, labelled=False, origins=True)
+    found = {row.message: replace(row.origin, date="", names=()) for row in rows}
     assert found == {message: Origin(*origin) for message, origin in expected.items()}
     with pytest.raises(UpstanderError, match="no label column"):
         Table(path)
@@ -128,7 +138,7 @@ def test_a_chat_gives_its_messages_and_origins_and_no_label(tmp_path, name, cont
 
 def test_a_label_that_a_site_added_to_a_chat_is_read(tmp_path):
     (row,) = Table(saved(tmp_path, "m.jsonl", [POST | {"label": "rude"}]), pseudonym=str)
-    assert (row.text, row.label, row.author) == ("go away", "rude", "ann")
+    assert (row.text, row.label, row.author) == ("A title\ngo away", "rude", "ann")
 
 
 def test_a_nested_field_can_be_named(tmp_path):
@@ -184,6 +194,36 @@ def flat(text, **answer):
 def test_every_way_to_write_several_labels_gives_the_same_rows(tmp_path, name, content):
     found = [(row.text, row.labels) for row in Table(saved(tmp_path, name, content))]
     assert found == [("a", {"insult", "threat"}), ("b", {"none"}), ("c", set())]
+
+
+def answered(text, **answers):
+    results = [{"from_name": q, "value": {"choices": [a]}} for q, a in answers.items()]
+    return {"id": 1, "data": {"text": text, "label": "old"}, "annotations": [{"result": results}]}
+
+
+def test_label_studios_questions_are_never_mixed(tmp_path):
+    late = [answered("a", harm="none")] * 60 + [answered("b", harm="none", tone="calm")]
+    assert {row.labels for row in Table(saved(tmp_path, "m.json", late))} == {frozenset(["none"])}
+    both = saved(tmp_path, "both.json", late[::-1])
+    with pytest.raises(UpstanderError, match='any of "harm", "tone"'):
+        Table(both)
+    assert next(iter(Table(both, Columns(label="tone")))).label == "calm"
+    with pytest.raises(UpstanderError, match='any of "label", "tone"'):
+        Table(saved(tmp_path, "min.json", [flat("a", label="none", tone="calm")]))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"text": "a", "label": "old", "source": "x", "id": 1, "harm": "rude"},
+        {"id": 7, "text": "a", "label": "old", "harm": "rude"},
+        {"text": "a", "source": "x", "id": 1, "label": "rude"},
+        {"id": 7, "text": "a", "source": "x", "label": "rude"},
+    ],
+)
+def test_json_min_gives_the_answer_and_not_what_was_imported(tmp_path, record):
+    path = saved(tmp_path, "m.json", [record | {"annotator": 1, "annotation_id": 1}])
+    assert [row.label for row in Table(path)] == ["rude"]
 
 
 def test_columns_of_zeros_and_ones_can_be_named(tmp_path):

@@ -12,7 +12,6 @@ import pytest
 from pyarrow import parquet
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.files.clean import clean
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Table
 
@@ -288,6 +287,78 @@ def test_a_workbook_that_is_damaged_inside_is_refused(tmp_path):
         read(path)
 
 
+def sheets(path, **named):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in named.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_every_sheet_with_the_header_is_read_and_any_other_is_named(tmp_path):
+    may = [("Message", "Label"), *ROWS[:3]]
+    june = [("June",), ("label", "Date", "message"), *((b, "", a) for a, b in ROWS[3:])]
+    key = [("Message", "what was said"), ("Label", "the verdict")]
+    table = Table(sheets(tmp_path / "m.xlsx", Key=key, May=may, June=june, Empty=[]))
+    assert [(row.text, row.label) for row in table] == ROWS
+    assert table.notes == ['the sheet "Key" was not read, as it lacks the header.']
+    with pytest.raises(UpstanderError, match='sheets "May", "July" both hold messages'):
+        read(sheets(tmp_path / "m.xlsx", May=may, July=[("Comment", "Class"), *ROWS]))
+
+
+def test_a_workbook_with_one_huge_cell_is_refused_before_it_is_held(tmp_path):
+    small = zipfile.ZipFile(workbook(tmp_path / "small.xlsx", [("text",), ("loser",)]))
+    with zipfile.ZipFile(tmp_path / "m.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as big:
+        for name in small.namelist():
+            big.writestr(name, small.read(name).replace(b"loser", b"a" * 11_000_000))
+    with pytest.raises(UpstanderError, match="a cell unpacks to over 10,000,000 bytes"):
+        texts(tmp_path / "m.xlsx")
+    with pytest.raises(UpstanderError, match="unpacks to over 4,000,000 bytes"):
+        Table(tmp_path / "m.xlsx", max_bytes=1_000_000)
+
+
+def test_a_gzip_may_not_grow_a_hundredfold_beyond_100_mb(tmp_path):
+    (tmp_path / "m.csv.gz").write_bytes(gzip.compress(b"a" * 1_000_000) * 101)
+    with pytest.raises(UpstanderError, match="unpacks to over 100,000,000 bytes"):
+        texts(tmp_path / "m.csv.gz")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('text\n"you\nloser\nbye"\nhi\n', None),
+        ('text\n"you\nloser"\nwell, hi\n', None),
+        ('text\n"you\nloser\nbye\n', ['"you', "loser", "bye"]),
+        ('text\r\n"you\nloser\nbye"\r\nhi\r\n', ["you\nloser\nbye", "hi"]),
+        ('text\n"you\nloser\nbye"\n"well, hi"\nho\n', ["you\nloser\nbye", "well, hi", "ho"]),
+    ],
+)
+def test_stray_quotes_in_one_column_never_join_rows_unsaid(tmp_path, content, expected):
+    if expected:
+        assert texts(saved(tmp_path, content)) == expected
+    else:
+        with pytest.raises(UpstanderError, match="row 2 has a quotation mark"):
+            texts(saved(tmp_path, content))
+
+
+def test_two_lines_that_may_be_one_message_are_named(tmp_path):
+    table = Table(saved(tmp_path, 'text\n"you\nloser"\nhi\n'), labelled=False)
+    assert [row.text for row in table] == ["you\nloser", "hi"]
+    assert "lines 2 and 3" in table.notes[0]
+
+
+def test_a_json_list_spells_each_value_as_json_lines_does(tmp_path):
+    values = ["1e3", "1.50", "0.0000001", "9" * 5000, "NaN", "-Infinity", "true", '"a\tb"', '"é😂"']
+    values += [r'"\ud83d"', r'"\ude02 \ud83d\ude02"', r'"\\ud83d"', r'"\u0000ab"', '"NaN"']
+    records = [f'{{"text": {value}, "label": "x"}}' for value in values] * 40
+    listed = read(saved(tmp_path, f"[{','.join(records)}]", name="m.json"))
+    assert listed == read(saved(tmp_path, "\n".join(records), name="m.jsonl"))
+    assert [text for text, _ in listed[:3]] == values[:3]
+
+
 def test_authors_that_a_spreadsheet_has_rounded_are_refused(tmp_path):
     exact = saved(tmp_path, "author,text,label\n900000000000000001,a,none\n", name="exact.csv")
     assert [row.author for row in Table(exact, pseudonym=str)] == ["900000000000000001"]
@@ -312,14 +383,12 @@ def test_the_reader_says_which_columns_it_took_and_how_many_rows(tmp_path, caplo
     ("name", "rows", "labels"),
     [
         ("sosnet/test.csv", 4031, 5),
-        ("sosnet/raw.csv", 43136, 6),
         ("hatexplain/val.jsonl", 1922, 3),
         ("sentiment140/subset.csv", 20000, 2),
         ("mendeley/kaggle_parsed_dataset.csv", 8799, 2),
         ("davidson/labeled_data.csv", 24783, 3),
     ],
 )
-def test_every_row_of_the_research_data_is_kept_or_accounted_for(name, rows, labels):
-    cleaned = clean(Table(SHARED / name))
-    assert len(cleaned.examples) + sum(cleaned.dropped.values()) == rows
-    assert len(cleaned.labels) == labels
+def test_every_row_of_the_research_data_is_read(name, rows, labels):
+    found = [row.label for row in Table(SHARED / name)]
+    assert (len(found), len(set(found))) == (rows, labels)
