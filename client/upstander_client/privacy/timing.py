@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 _log = logging.getLogger("upstander.privacy")
@@ -17,12 +17,7 @@ class Timer:
     number for each kind (Askarov, Zhang and Myers 2010).
     """
 
-    def __init__(
-        self,
-        now: Callable[[], float] = time.monotonic,
-        sleep: Callable[[float], None] = time.sleep,
-    ) -> None:
-        self._now, self._sleep = now, sleep
+    def __init__(self) -> None:
         self._doublings = Counter[str]()
         self._spent: float | None = None
         self._running = False
@@ -33,11 +28,11 @@ class Timer:
         if self._running:
             yield
             return
-        self._running, started = True, self._now()
+        self._running, started = True, time.monotonic()
         try:
             yield
         finally:
-            self._running, self._spent = False, (self._spent or 0) + self._now() - started
+            self._running, self._spent = False, (self._spent or 0) + time.monotonic() - started
 
     @contextmanager
     def held(self, kind: str, allowed: float) -> Iterator[None]:
@@ -53,7 +48,7 @@ class Timer:
                 while (deadline := allowed * 2 ** self._doublings[kind]) < spent:
                     self._doublings[kind] += 1
                     _log.debug("%s outlasted %.3g s, which is doubled.", kind, deadline)
-                self._sleep(deadline - spent)
+                time.sleep(deadline - spent)
 
     @contextmanager
     def all_private(self, kind: str, allowed: float) -> Iterator[None]:

@@ -1,7 +1,10 @@
+from datetime import timedelta
+
 import pytest
 
 from tests.harness import edited
 from tests.tiny import messages, save_encoder
+from upstander_client.privacy import consent
 from upstander_client.privacy.consent import objection
 from upstander_client.privacy.policy import Policy
 from upstander_common.errors import Reason
@@ -34,6 +37,15 @@ DEMANDS = {
     ),
     "another unit": (lambda p: edited(p, privacy={"unit": "author"}), "unit"),
     "a smaller sum": (lambda p: edited(p, federation={"threshold": 6}), "min_sites is 7"),
+    "no curious peer": (lambda p: edited(p, privacy={"curious_peers": 0}), "curious_peers is 1"),
+    "a rare label's rows": (
+        lambda p: edited(p, model={"labels": ("rude", "other"), "harmless": ("other",)}),
+        "leaves out this site's label none",
+    ),
+    "many labels": (
+        lambda p: edited(p, model={"labels": (*p.model.labels, *"abcdefghijklmnopqrst")}),
+        "max_labels is 20",
+    ),
     "another encoder": (
         lambda p: edited(p, model={"members": ("evil/model",), "revisions": {"evil/model": "1"}}),
         "evil/model",
@@ -54,6 +66,53 @@ def test_a_server_that_asks_for_more_is_refused_and_the_operator_is_told(federat
         assert "policy.toml" in str(ask.app.fatal)
     assert fed.privacy()["events"] == []
     assert [item["kind"] for item in fed.privacy()["sent"]] == ["error code: refused"]
+
+
+def stored_by_an_older_release(fed):
+    path = fed.out / "site-01" / "policy.toml"
+    newer = ("curious_peers", "max_labels", "max_passes", "max_runs_per_day")
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if not line.startswith(newer)))
+
+
+def test_an_older_policy_bounds_the_work_of_a_new_run_and_lets_one_under_way_finish(federation):
+    fed = federation("federation.strategy=fedavg", "training.heads.local_steps=150")
+    with fed.site([]) as ask:
+        assert ask(Ask.JOIN).shape == (2,)
+    stored_by_an_older_release(fed)
+    with fed.site([]) as ask:
+        assert ask(Ask.JOIN).shape == (2,)
+        assert ask(Ask.JOIN, edited(fed.plan, resolved={"run": "0" * 16})) is Reason.REFUSED
+        assert "150 passes over the data, and max_passes is 20" in str(ask.app.fatal)
+
+
+def test_changed_plans_and_bare_models_all_count_as_runs_until_a_day_has_passed(
+    federation, monkeypatch
+):
+    fed = federation()
+    fed.set_policy(max_runs_per_day=3)
+    reseeded = fed.plan.model_copy(update={"seed": 1})
+    bare, extra = (edited(fed.plan, resolved={"run": digit * 16}) for digit in "12")
+    with fed.site([]) as ask:
+        ask(Ask.JOIN), ask(Ask.JOIN, reseeded), ask(Ask.FINISH, bare), ask(Ask.TRAIN)
+        assert ask.app.fatal is None
+        assert ask(Ask.JOIN, extra) is ask(Ask.FINISH, extra) is Reason.REFUSED
+        assert "max_runs_per_day is 3" in str(ask.app.fatal)
+        monkeypatch.setattr(consent, "timedelta", lambda days: timedelta(minutes=-1))
+        assert ask(Ask.FINISH, extra) is None
+
+
+def test_a_policy_that_pins_an_earlier_starter_is_told_what_to_add(make_plan):
+    def naming(name, revision):
+        return edited(make_plan(), model={"members": (name,), "revisions": {name: revision}})
+
+    old, new = "89be2016" + "0" * 56, "f" * 64
+    policy = Policy(encoders=[f"starter@{old}"])
+    assert f'add "starter@{new}" to the list encoders' in objection(policy, naming("starter", new))
+    assert objection(policy, naming("starter-1", old)) is None
+    assert objection(policy, naming("starter-1", new))
+    policy = Policy(encoders=[f"starter@{old}", f"starter@{new}"])
+    assert not any(objection(policy, naming("starter", revision)) for revision in (old, new))
 
 
 def test_a_sum_of_one_is_refused_in_the_plan_and_in_the_round(federation):

@@ -7,8 +7,8 @@ import pytest
 from tests.harness import edited, oracle_epsilon
 from tests.tiny import messages
 from upstander_client.privacy.ledger import Ledger
-from upstander_client.training.gradients import Gradients
-from upstander_client.training.shard import Shard
+from upstander_client.protocol.participant import SiteParticipant
+from upstander_client.recipes.schedule import Schedule
 from upstander_common.errors import Reason, UpstanderError
 from upstander_common.plan.events import Event
 from upstander_common.unit import open_position
@@ -58,7 +58,7 @@ def test_a_repeated_round_is_the_same_bytes_or_is_booked_again(federation):
 def test_a_step_is_on_disk_before_it_is_computed(federation, monkeypatch):
     fed, seen = federation(), []
     monkeypatch.setattr(
-        Gradients, "query", lambda *_: seen.append(fed.privacy()["events"]) or 1 / 0
+        Schedule, "_query", lambda *_: seen.append(fed.privacy()["events"]) or 1 / 0
     )
     with fed.site(ROWS) as ask:
         assert ask(Ask.TRAIN) is Reason.FAILED
@@ -75,6 +75,19 @@ def test_all_that_left_is_listed_with_its_size(federation):
     assert (count["kind"], refusal["kind"]) == ("label count", "error code: refused")
     assert (sent["kind"], sent["round"], sent["run"]) == ("update", 3, fed.plan.resolved.run)
     assert 0 < sent["bytes"] - update.nbytes < 100
+
+
+def test_a_release_keeps_the_recipient_that_it_had(federation):
+    fed = federation()
+    settings = fed.out / "site-01" / "site.toml"
+    for host in ("127.0.0.1", "localhost"):
+        settings.write_text(settings.read_text().replace("127.0.0.1", host))
+        with fed.site([]) as ask:
+            ask(Ask.JOIN)
+    assert [item["to"].split(":")[0] for item in fed.privacy()["sent"]] == [
+        "127.0.0.1",
+        "localhost",
+    ]
 
 
 def test_two_clients_cannot_share_a_folder(federation):
@@ -204,7 +217,7 @@ def test_held_out_scores_are_noised_as_booked(federation):
 def test_a_crash_while_counting_does_not_use_up_the_runs_only_count(federation, monkeypatch):
     fed = federation()
     with fed.site(ROWS) as ask, monkeypatch.context() as patch:
-        patch.setattr(Shard, "label_counts", None)
+        patch.setattr(SiteParticipant, "_by_label", None)
         assert ask(Ask.JOIN) is Reason.FAILED
     with fed.site(ROWS) as ask:
         assert ask(Ask.JOIN).shape == (2,)
@@ -215,7 +228,7 @@ def test_a_request_that_books_nothing_reads_no_message(federation, monkeypatch, 
     fed = federation("evaluation.holdout=0.3", "federation.rounds=1")
     with fed.site(ROWS) as site:
         site(Ask.TRAIN, round=1), site(Ask.SCORE, round=1), site(Ask.CENTRE)
-    monkeypatch.setattr(Shard, "__init__", None)
+    monkeypatch.setattr(SiteParticipant, "_prepare", lambda _: 1 / 0)
     monkeypatch.setattr(Ledger, "tag", None)
     before = fed.privacy()["events"]
     with fed.site(ROWS) as site:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.harness import edited
-from tests.tiny import messages
+from tests.tiny import messages, write_rows
 from upstander_client.site.folder import Site
 from upstander_common.errors import Reason, UpstanderError
 from upstander_common.wire.messages import Ask
@@ -96,6 +96,13 @@ def test_a_recovered_site_goes_on_with_its_run(federation, cli):
     with fed.site(OLD) as ask:
         assert (ask(Ask.JOIN) == counts).all()
         assert ask(Ask.TRAIN).any()
+
+
+def test_a_message_that_came_and_went_since_the_backup_gets_no_fresh_budget(spent, cli):
+    fed, _, backup = spent
+    shutil.copy(backup / "ledger.sqlite", fed.out / "site-01")
+    write_rows(fed.out / "site-01.csv", OLD[:20])
+    assert recovered(cli, fed)[1] == pytest.approx(len(NEW), abs=12)
 
 
 def test_exact_figures_are_not_forgotten_with_an_old_ledger(federation, tmp_path, cli):

@@ -2,11 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.harness import edited
 from tests.tiny import messages
-from upstander_client.privacy.group import epsilon_of
+from upstander.sites.opening import open_for_run
+from upstander_client.privacy.group import Exposure, epsilon_of, exposure
+from upstander_client.privacy.randomness import Randomness
 from upstander_common.errors import Reason
 from upstander_common.plan.events import Event
 from upstander_common.wire.messages import Ask
@@ -56,15 +59,37 @@ def test_a_scheduled_run_spends_on_what_no_run_has_used(federation):
     assert spend(fed, ROWS, 5) == pytest.approx(120, abs=12)
 
 
-def test_a_site_with_nothing_new_says_so_only_by_its_noised_count(federation):
-    """With one new message or none, it books the same count and gives the same kind of answer."""
+@pytest.mark.parametrize(
+    ("new", "noise", "joins"), [(0, 2.6, True), (0, 2.4, False), (1, 2.4, False), (60, -1, False)]
+)
+def test_the_noised_count_alone_decides_whether_a_site_has_anything_new(
+    federation, monkeypatch, new, noise, joins
+):
+    """`noise` is in standard deviations of the total. Either way, the count is all that is paid."""
     fed = federation(*SHORT)
     spend(fed, ROWS[:20], 1)
-    for number, rows in enumerate((ROWS[:20], ROWS[:21]), 2):
-        answer = spend(fed, rows, number, min_new=1, train=False)
-        assert answer is Reason.BUDGET_SPENT or answer > 2.5 * fed.plan.resolved.noise.count
-        (event,) = fed.privacy()["runs"][-1]["events"]
-        assert event["noise_multiplier"] == fed.plan.resolved.noise.count
+    monkeypatch.setattr(Randomness, "normal", lambda _, size: np.full(size, noise / size**0.5))
+    answer = spend(fed, ROWS[: 20 + new], 2, min_new=1, train=False)
+    assert (answer is not Reason.NOTHING_NEW) == joins
+    (event,) = fed.privacy()["runs"][-1]["events"]
+    assert event["noise_multiplier"] == fed.plan.resolved.noise.count
+
+
+def test_a_persons_epsilon_counts_their_rows_that_have_left_the_file(federation):
+    fed, texts = federation(*SHORT), [text for text, _ in ROWS]
+
+    def of(*names, units=(), present=()):
+        with open_for_run(fed.out / "site-01", None) as site:
+            return exposure(site.ledger, site.policy, units, names, present)
+
+    spend(fed, [(*row, "Zoë" if n < 3 else "Al") for n, row in enumerate(ROWS[:9])], 1)
+    gone, there = of("zoë"), of(units=texts[:3])
+    assert gone == there
+    assert (gone.units, gone.epsilon > fed.privacy()["epsilon"]) == (3, True)
+    assert of("nobody").epsilon == 0
+    spend(fed, [(*row, "") for row in ROWS[9:13]], 2)
+    assert of("zoë", present=texts[9:13]) == gone
+    assert of("nobody", present=texts[9:12]) == Exposure(None, 0, 1)
 
 
 @pytest.mark.parametrize(("rate", "size"), [(1, 3), (0.04, 2), (0.04, 5)])
