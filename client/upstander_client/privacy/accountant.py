@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from opacus.accountants import PRVAccountant
 from opacus.accountants.analysis import rdp
+from opacus.accountants.analysis.prv import Domain
 
 from upstander_common.plan import Noise, Plan, Release
 from upstander_common.plan.events import Event, held_out_events, one_release, training_events
@@ -38,14 +40,14 @@ def _epsilon(events: tuple[Event, ...], delta: float) -> float | None:
         return 0.0
     if any(event.noise_multiplier == 0 for event in events):
         return None
-    bound = min(renyi_to_epsilon(renyi(events, order), order, delta) for order in _ORDERS)
+    bound = _renyi_bound(events, delta)
     history = [(e.noise_multiplier, e.sample_rate, e.steps) for e in events if e.sample_rate < 1]
     # Gaussian mechanisms without sampling compose to exactly one.
     if precision := sum(e.steps / e.noise_multiplier**2 for e in events if e.sample_rate == 1):
         history.append((precision**-0.5, 1.0, 1))
     if bound > _PRV_MAX_EPSILON or sum(steps for *_, steps in history) > _PRV_MAX_STEPS:
         return bound
-    accountant = PRVAccountant()
+    accountant = _Accountant()
     accountant.history = history
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -54,6 +56,23 @@ def _epsilon(events: tuple[Event, ...], delta: float) -> float | None:
         except (RuntimeError, ValueError):  # δ is out of the grid's reach.
             return bound
     return min(bound, max(float(tight), 0.0)) if math.isfinite(tight) else bound
+
+
+class _Accountant(PRVAccountant):  # type: ignore[misc]
+    def _get_domain(self, eps_error: float, delta_error: float, **_: Any) -> Domain:
+        """As Opacus sizes it, but from our Rényi orders, which are worked out already. Any upper
+        bound serves, and its own 151 orders took three quarters of the time.
+        """
+        events = [Event(*entry) for entry in self.history]
+        steps = sum(event.steps for event in events)
+        alone = (_renyi_bound([replace(e, steps=1)], delta_error / (8 * steps)) for e in events)
+        reach = max(_renyi_bound(events, delta_error / 4), *alone, eps_error) + 3
+        mesh = eps_error / math.sqrt(steps * math.log(12 / delta_error) / 2)
+        return Domain.create_aligned(-reach, reach, mesh)
+
+
+def _renyi_bound(events: Sequence[Event], delta: float) -> float:
+    return min(renyi_to_epsilon(renyi(events, order), order, delta) for order in _ORDERS)
 
 
 def renyi(events: Iterable[Event], order: float) -> float:

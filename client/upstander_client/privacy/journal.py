@@ -13,8 +13,9 @@ from typing import Any
 
 from upstander_client.privacy.witness import REMEDY
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.stored import Format
 
-FORMAT = 2
+FORMAT = Format.LEDGER.version
 
 _SCHEMA = f"""
 CREATE TABLE entries (
@@ -54,9 +55,8 @@ class Journal:
             self._database = sqlite3.connect(uri, uri=True, timeout=60, check_same_thread=False)
             self._database.execute("PRAGMA synchronous = EXTRA")
             self._database.execute("PRAGMA fullfsync = ON")
-            self.version: int = self._database.execute("PRAGMA user_version").fetchone()[0]
-            if self.version > FORMAT:
-                raise UpstanderError(f"{path} has ledger format {self.version}. Upgrade Upstander.")
+            (found,) = self._database.execute("PRAGMA user_version").fetchone()
+            self.version = Format.LEDGER.check(found, path)
             with self._database:
                 self._database.execute("BEGIN")
                 query = "SELECT time, kind, body, data FROM entries ORDER BY id"

@@ -14,9 +14,12 @@ from pydantic import TypeAdapter
 from upstander_client.privacy.journal import Entry, Journal
 from upstander_client.privacy.witness import REMEDY, Booking, Run, Witness, witness_path
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.beside_backups import keep_beside_backup
 from upstander_common.plan import PHASES
 from upstander_common.plan.events import Event
 from upstander_common.unit import open_position
+
+UNITS = "units"
 
 _TAG_BYTES = 16
 _RUN = TypeAdapter(Run)
@@ -110,7 +113,10 @@ class Ledger:
         data = b"".join(sorted(tags))
         name = hashlib.sha256(f"{run} {role} ".encode() + data).hexdigest()
         if name not in self.cohorts:
+            known = len(self.tags)
             self._append("cohort", {"cohort": name}, data)
+            if len(self.tags) > known and not self._mending:
+                keep_beside_backup(self._journal.path.parent, UNITS, b"".join(self.tags))
         return name
 
     def book(

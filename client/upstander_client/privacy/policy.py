@@ -1,12 +1,12 @@
 """The site's own rules, against which every plan is checked."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan import Mode, Unit
 from upstander_common.plan.learning import Names
-from upstander_common.settings import Settings
 
 DEFAULT_LIFETIME = 3.0
 DEFAULT_LABELS = 20
@@ -40,10 +40,10 @@ def _bare_hex(value: object) -> object:
 Fingerprint = Annotated[str, BeforeValidator(_bare_hex), Field(pattern=r"^[0-9a-f]{64}$")]
 
 
-class Policy(Settings):
+class Policy(Stored):
     """The defaults trust nobody, and suit a site that joins on its own."""
 
-    format: Literal[1] = 1
+    FORMAT = Format.POLICY
     epsilon: float = Field(default=DEFAULT_LIFETIME, gt=0)
     delta: float = Field(default=1e-5, ge=1e-10, le=0.1)
     run_epsilon: float | None = Field(default=None, gt=0)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import SITE, SiteSettings
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan.events import Event
-from upstander_common.settings import Settings
 
 REMEDY = (
     "Do not restore an old copy, which would forget what was spent since. "
@@ -43,10 +43,10 @@ class Booking:
     event: Event
 
 
-class Witness(Settings):
+class Witness(Stored):
     """It is written after the ledger and before anything is sent, so it is never ahead."""
 
-    format: Literal[1, 2] = 2
+    FORMAT = Format.WITNESS
     key: str = Field(pattern=r"^[0-9a-f]{64}$")
     runs: list[Run] = Field(default_factory=list)
     bookings: list[tuple[Booking, int]] = Field(default_factory=list)
@@ -64,12 +64,9 @@ class Witness(Settings):
     @classmethod
     def beside(cls, ledger: Path) -> Self | None:
         """With all that a copy kept elsewhere has seen since, if the folder is an old one."""
-        try:
-            own = cls.model_validate_json(witness_path(ledger).read_bytes())
-        except FileNotFoundError:
+        if not witness_path(ledger).exists():
             return cls.copy_of(ledger)
-        except ValidationError:
-            raise UpstanderError(f"{witness_path(ledger)} is damaged. {REMEDY}") from None
+        own = cls.read(witness_path(ledger))
         if not (copy := cls.copy_of(ledger, own.key)):
             return own
         bookings = Counter(dict(own.bookings)) | Counter(dict(copy.bookings))
@@ -88,8 +85,8 @@ class Witness(Settings):
     def copy_of(cls, ledger: Path, key: str | None = None) -> Self | None:
         if not (path := copy_path(ledger)) or not path.exists():
             return None
-        with suppress(ValidationError):
-            copy = cls.model_validate_json(path.read_bytes())
+        with suppress(UpstanderError):
+            copy = cls.from_json(cls.FORMAT.decode(path.read_bytes(), path), path)
             if key in (None, copy.key):
                 return copy
         raise UpstanderError(
@@ -98,7 +95,7 @@ class Witness(Settings):
 
     def save(self, ledger: Path) -> None:
         self.copy_of(ledger, self.key)
-        data = self.model_copy(update={"format": 2}).model_dump_json().encode()
+        data = self.model_dump_json().encode()
         for path in filter(None, (witness_path(ledger), copy_path(ledger))):
             write_atomically(path, data, 0o600)
 

@@ -1,14 +1,14 @@
 """The rows of a site's file, less the erased ones, and which file that last was."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.file_format import site_table
-from upstander_common.formats.files import write_atomically
+from upstander_common.errors import UpstanderError
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.unit import author_unit
 from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_detector.files.exports import Origin
@@ -46,26 +46,31 @@ def is_erased(erasures: Erasures, row: Row) -> bool:
     return erasures.covers(row.text[:MAX_CHARACTERS], [writer])
 
 
+class _Source(Stored):
+    FORMAT = Format.SOURCE
+    path: str
+    renames: tuple[tuple[str, ...], ...] = ()
+
+
 def remember_source(folder: Path, data: Path, columns: Columns) -> None:
     """So that `erase`, `models` and `restore` need no --data. `reading.toml` has the columns."""
-    renames = [astuple(rename) for rename in columns.renames]
     if last_source(folder) != (data.absolute(), Columns(renames=columns.renames)):
-        stored = {"format": 1, "path": str(data.absolute()), "renames": renames}
-        write_atomically(folder / SOURCE, json.dumps(stored).encode(), 0o600)
+        renames = tuple(map(astuple, columns.renames))
+        _Source(path=str(data.absolute()), renames=renames).write(folder / SOURCE)
 
 
 def last_source(folder: Path) -> tuple[Path, Columns] | None:
     try:
-        stored = json.loads((folder / SOURCE).read_bytes())
-        return Path(stored["path"]), Columns(renames=tuple(Rename(*r) for r in stored["renames"]))
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        stored = _Source.read(folder / SOURCE)
+    except UpstanderError:
         return None
+    return Path(stored.path), Columns(renames=tuple(Rename(*r) for r in stored.renames))
 
 
 def source_of(folder: Path, data: Path | None, columns: Columns) -> tuple[Path, Columns] | None:
     """The file that was given, or else the one that the client last read if it is still there."""
     if data:
         return data, columns
-    if not (last := last_source(folder)) or not last[0].is_file():
+    if not (last := last_source(folder)) or not last[0].exists():
         return None
     return last[0], replace(columns, renames=columns.renames or last[1].renames)

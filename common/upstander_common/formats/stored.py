@@ -33,7 +33,7 @@ class Format(Enum):
     VERSION = "model record", 1
     CHOICE = "choice", 1
     LEDGER = "ledger", 2
-    WITNESS = "witness", 1
+    WITNESS = "witness", 2, "Run upstander recover on the site's folder."
     ERASURES = "erasures", 1, "Without it, erased people would be trained on again. Restore it."
     QUEUE = "queue", 2
     DATABASE = "database location", 1
