@@ -29,7 +29,8 @@ class Normalised:
 
     def after(self, steps: Iterable[Step]) -> "Normalised":
         for step in steps:
-            self = self.edited(step(self.text))
+            if edits := step(self.text):
+                self = self.edited(edits)
         return self
 
     def edited(self, edits: Iterable[Edit]) -> "Normalised":
@@ -66,6 +67,15 @@ def replacing(pattern: str | re.Pattern[str], by: str | Callable[[re.Match[str]]
     if isinstance(by, str):
         return lambda text: ((*match.span(), by) for match in find(text))
     return lambda text: ((*match.span(), by(match)) for match in find(text))
+
+
+def only_if(needed: Callable[[str], object], step: Step) -> Step:
+    """Most messages need few of the steps, and a quick test shows which."""
+    return lambda text: step(text) if needed(text) else ()
+
+
+def beyond_ascii(step: Step) -> Step:
+    return lambda text: () if text.isascii() else step(text)
 
 
 def keeping(match: re.Match[str], *groups: int | str, gap: str = "") -> Iterator[Edit]:

@@ -22,7 +22,7 @@ _LEAD_FOR_LENGTH = 2.4
 # The identifier takes half a second to load, and is not asked about a text of mostly common words.
 _COMMON, _MOSTLY = 3000, 0.7
 
-_NOT_PROSE = re.compile(r"[@#]\w+|\bhttp\b|\bRT\b|\b(?i:[ha]{4,}|[lo]{4,})\b")
+_NOT_PROSE = re.compile(r"(?=[@#RhaloHALO])(?:[@#]\w+|\b(?:http|RT|(?i:[ha]{4,}|[lo]{4,}))\b)")
 _NAME = re.compile(r"(?<=\s)[A-Z][^\WA-Z]+|^[A-Z][^\WA-Z]+(?=\s+[A-Z]|\W*$)")
 _WORD = re.compile(r"[^\s\d!-&(-@\[-`{-~]+")
 _OTHER_SCRIPT = re.compile(r"[^\W\x00-\u024f\u1e00-\u1eff]{2}")
@@ -51,15 +51,21 @@ def _may_be(languages: Sequence[str], prose: str) -> bool:
     prose = " ".join(words)
     if len(words) < _FEWEST_WORDS and not _OTHER_SCRIPT.search(prose):
         return True
-    if "en" in languages and prose.isascii():
-        common = (word for word in words if len(word) > 1 and ranks().get(word, math.inf) < _COMMON)
-        if sum(map(len, common)) >= _MOSTLY * sum(map(len, words)):
-            return True
+    common = sum(map(len, _common().intersection(words)))
+    if "en" in languages and prose.isascii() and common >= _MOSTLY * sum(map(len, words)):
+        return True
     with _loading:
         identifier = _identifier()
+    if identifier.classify(prose)[0] in languages:
+        return True
     scores: dict[str, float] = dict(identifier.rank(prose))
     lead = max(scores.values()) - max(scores.get(code, -math.inf) for code in languages)
     return lead < max(_LEAD, _LEAD_FOR_LENGTH * math.sqrt(len(prose.encode())))
+
+
+@cache
+def _common() -> frozenset[str]:
+    return frozenset(word for word, rank in ranks().items() if len(word) > 1 and rank < _COMMON)
 
 
 @cache

@@ -4,17 +4,18 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import emoji
 
-from upstander_detector.text.disguises.digits import digits
+from upstander_detector.text.disguises.digits import SUBSTITUTE, digits
 from upstander_detector.text.disguises.enclosed import enclosed
 from upstander_detector.text.disguises.invisible import invisible
 from upstander_detector.text.disguises.joined import joined
 from upstander_detector.text.disguises.look_alikes import look_alikes
-from upstander_detector.text.disguises.spacing import spacing
-from upstander_detector.text.edits import Edit, replacing
+from upstander_detector.text.disguises.spacing import MAY_BE_SPACED, spacing
+from upstander_detector.text.edits import Edit, beyond_ascii, only_if, replacing
 from upstander_detector.text.edits import Normalised as Normalised
 
 _ENTITY = re.compile(r"&(?:amp;){0,3}(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
@@ -30,6 +31,7 @@ _STRETCH = re.compile(rf"\b(?=\w{{4}})(?:{_SPELLED_SO})(?!\w)|([^\W\d_])\1{{2,}}
 # Lone surrogates come out of JSON escapes, and no tokeniser accepts them.
 _GAP = re.compile(r"[\s\x00-\x1f\x7f\u2800\ud800-\udfff]+")
 _SELDOM_DOUBLED = frozenset("ahijkquvwxy")
+_EMOJI_PARTS = frozenset("".join(emoji.EMOJI_DATA)) - frozenset("#*0123456789")
 # No emoji has so many parts, and the library's time grows with the square of a chain's length.
 _CHAIN = re.compile("(?:\u200d[^\u200d]{0,8}){16}")
 # A name is many times as long as its emoji, and a model pays for every word of it.
@@ -40,7 +42,7 @@ _LONGEST_SIGN = 4
 
 def normalise(text: str) -> Normalised:
     """Undo entities, disguises and stretched letters, name emoji, and mask URLs and mentions."""
-    return Normalised.unchanged(text).after(CHARACTERS + WORDS)
+    return Normalised.unchanged(text).after(STEPS)
 
 
 def identity(normalised: str) -> str:
@@ -50,11 +52,11 @@ def identity(normalised: str) -> str:
 
 def _name_emoji(text: str) -> Iterator[Edit]:
     """A run of one emoji is named once, so that it cannot drown the words around it."""
-    if text.isascii():
+    if _EMOJI_PARTS.isdisjoint(text):
         return
     previous, names = ("", -1), list[str]()
     for start, end in _emoji(text):
-        name = emoji.demojize(text[start:end], delimiters=(" ", " ")).replace("_", " ")
+        name = _name(text[start:end])
         wanted = len(names) < _ALWAYS_NAMED or (len(names) < _MOST_NAMED and name not in names)
         if previous == (name, start):
             yield start, end, ""
@@ -64,6 +66,15 @@ def _name_emoji(text: str) -> Iterator[Edit]:
             names += [name] * wanted
             yield start, end, name if wanted else " "
         previous = (name, end)
+
+
+@lru_cache(4096)
+def _name(sign: str) -> str:
+    return emoji.demojize(sign, delimiters=(" ", " ")).replace("_", " ")
+
+
+def _unescaped(entity: re.Match[str]) -> str:
+    return html.unescape(re.sub("^&(amp;)+(?=.)", "&", entity[0]))
 
 
 def _usual_forms(text: str) -> Iterator[Edit]:
@@ -98,20 +109,26 @@ def _close_gap(match: re.Match[str]) -> str:
     return "" if match.start() == 0 or match.end() == len(match.string) else " "
 
 
+def _has_gaps(text: str) -> bool:
+    return not text.isprintable() or "  " in f" {text} " or "\u2800" in text
+
+
+def may_have_a_link(text: str) -> bool:
+    return "://" in text or "www." in text.lower()
+
+
+ENTITIES = only_if(lambda text: "&" in text, replacing(_ENTITY, _unescaped))
 CHARACTERS = (
-    replacing(_ENTITY, lambda match: html.unescape(re.sub("^&(amp;)+(?=.)", "&", match[0]))),
-    enclosed,
-    _name_emoji,
-    invisible,
-    _usual_forms,
-    spacing,
-    look_alikes,
+    *map(beyond_ascii, (enclosed, _name_emoji, invisible, _usual_forms)),
+    only_if(MAY_BE_SPACED.search, spacing),
+    beyond_ascii(look_alikes),
 )
 WORDS = (
-    replacing(_URL, " http "),
-    digits,
-    replacing(_MENTION, "@user"),
-    replacing(_STRETCH, _unstretch),
-    replacing(_GAP, _close_gap),
+    only_if(may_have_a_link, replacing(_URL, " http ")),
+    only_if(SUBSTITUTE.search, digits),
+    only_if(lambda text: "@" in text, replacing(_MENTION, "@user")),
+    only_if(re.compile(r"(?i)(.)\1\1").search, replacing(_STRETCH, _unstretch)),
+    only_if(_has_gaps, replacing(_GAP, _close_gap)),
     joined,
 )
+STEPS = (ENTITIES, *CHARACTERS, *WORDS)

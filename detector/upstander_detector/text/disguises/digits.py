@@ -10,7 +10,7 @@ from upstander_detector.text.lexicon import ranks
 _STAND_FOR = dict(zip("03456789@$+€", "oeasgtbgaste", strict=True))
 _STAND_FOR |= {"1": "il", "!": "il", "|": "li"}
 _TOKEN = re.compile(r"!?[\w@$€]+(?:[!|+]+[\w@$€]+)*")
-_SUBSTITUTE = re.compile(r"[\d@$€!|+]")
+SUBSTITUTE = re.compile(r"[\d@$€!|+]")
 _NUMBER = re.compile(r"[\d$€!|+]*\d[$€]?|[$€]+|@\d*|[$€]?\d+0[kms]")
 _QUANTITY = re.compile(
     r"[$€]?\d+(?:st|nd|rd|th|[ap]m|[kmgt]b|[kcm]m|[km]g|ml|ft|lbs?|oz|hrs?|mins?|yo|[bdghkmpsx])"
@@ -25,7 +25,8 @@ _COMMON = 1000
 
 def digits(text: str) -> Iterator[Edit]:
     """A number stays a number, even where it could spell a word."""
-    tokens = [(match, reading(match[0])) for match in _TOKEN.finditer(text) if _spelled(match[0])]
+    mixed = (match for match in _TOKEN.finditer(text) if not match[0].isalpha())
+    tokens = [(match, reading(match[0])) for match in mixed if _spelled(match[0])]
     if not any(_is_disguise(match, word) for match, word in tokens):
         return
     for match, word in tokens:
@@ -51,7 +52,7 @@ def _readings(token: str) -> Iterator[str]:
 
 
 def _spelled(token: str) -> bool:
-    if len(token) > _LONGEST or not _SUBSTITUTE.search(token) or _NUMBER.fullmatch(token.lower()):
+    if len(token) > _LONGEST or not SUBSTITUTE.search(token) or _NUMBER.fullmatch(token.lower()):
         return False
     return all(c in _STAND_FOR or (c.isascii() and c.isalpha()) for c in token)
 
@@ -62,7 +63,7 @@ def _is_disguise(match: re.Match[str], word: str | None) -> bool:
         return False
     if not word:
         # Unlike the end of log4j, two hidden vowels or a longer ending are seldom a name.
-        wordlike = len(token) > 4 and (token[-2:].isalpha() or len(_SUBSTITUTE.findall(token)) > 1)
+        wordlike = len(token) > 4 and (token[-2:].isalpha() or len(SUBSTITUTE.findall(token)) > 1)
         return wordlike and bool(_VOWELS_HIDDEN.fullmatch(token))
     if token[0] in "@!" and token[1:] in ranks():
         return False

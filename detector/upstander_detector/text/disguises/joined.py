@@ -10,29 +10,11 @@ from upstander_detector.text.lexicon import ranks, word_starts
 # Tags, names and addresses are joined by right.
 _RUN = re.compile(r"(?<![\w#@/])[A-Za-z]{7,}(?![\w@/]|\.(?:com|org|net)\b)")
 _YOU = frozenset(("you", "your", "youre", "yourself", "urself"))
-_SMALL = (
-    _YOU
-    | {"i", "a", "u", "ur"}
-    | {
-        *(
-            "is",
-            "are",
-            "the",
-            "my",
-            "me",
-            "to",
-            "of",
-            "and",
-            "we",
-            "they",
-            "she",
-            "he",
-            "all",
-            "go",
-        ),
-        *("not", "this", "that", "will", "should", "so", "up", "get", "no", "it", "for", "her"),
-    }
-)
+_SMALL = _YOU | {
+    *("i", "a", "u", "ur", "is", "are", "the", "my", "me", "to", "of", "and", "we", "they"),
+    *("she", "he", "all", "go", "not", "this", "that", "will", "should", "so", "up", "get"),
+    *("no", "it", "for", "her"),
+}
 _COMMON = 400
 _MOSTLY = 0.6
 _LONGER_THAN_WORDS = 20

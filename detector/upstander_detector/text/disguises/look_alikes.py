@@ -19,13 +19,14 @@ _ALSO = dict(
 # Below it are the letters that Turkish and other Latin alphabets spell with.
 _FIRST_ALIKE = "\u0250"
 _WORD = re.compile(r"[^\W\d_]+")
+_LETTER_BEYOND_ASCII = re.compile(r"[^\x00-\x7f\W]")
 _LATIN_LETTER = re.compile("[A-Za-z\u0250-\u02af\u1d00-\u1d2b]")
 _ALPHABETS = re.compile("[\u0370-\u058f]")
 
 
 def look_alikes(text: str) -> Iterator[Edit]:
     """A word that mixes scripts gives the disguise away. Russian or Greek has no such word."""
-    if text.isascii():
+    if not _LETTER_BEYOND_ASCII.search(text):
         return
     mixed, whole, foreign, latin = [], [], 0, 0
     for word in _WORD.finditer(text):

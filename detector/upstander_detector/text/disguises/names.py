@@ -8,8 +8,8 @@ from upstander_detector.text.edits import Edit
 from upstander_detector.text.lexicon import harsh, is_word, ranks, word_starts
 
 _NAME = re.compile(
-    r"(?:(?i:https?://(?:www\.)?|\bwww\.))(?P<link>\S++)"
-    r"|(?<![\w@&/])(?:@(?P<handle>\w++(?:['’.-]\w++)*+)|#(?![\da-f]{6}\b)(?P<tag>\w++(?:['’]\w++)*+))"
+    r"(?=[@#hHwW])(?:(?:(?i:https?://(?:www\.)?|\bwww\.))(?P<link>\S++)"
+    r"|(?<![\w@&/])(?:@(?P<handle>\w++(?:['’.-]\w++)*+)|#(?![\da-f]{6}\b)(?P<tag>\w++(?:['’]\w++)*+)))"
 )
 _PART = re.compile(
     r"[A-ZÀ-Þ]++(?![a-zß-ÿ])|[A-ZÀ-Þ]+(?=[A-ZÀ-Þ])|[A-ZÀ-Þ]?[^\W\dA-ZÀ-Þ_]++(?:['’][a-z]++)?|\d++"

@@ -15,6 +15,7 @@ _SPACED = (
     r"(?<![\w'’])[!-~\u00c0-\u058f](?: [!-~\u00c0-\u058f‘-”…](?![-._*]?[^\W_]|(?<=[Ii])['’]))+"
 )
 _RUN = re.compile(rf"{_PARTED}(?![^\W_])|{_SPACED}")
+MAY_BE_SPACED = re.compile(r"[-._*/|+~,·• ][^\W_][-._*/|+~,·• ]{1,3}[^\W_](?![^\W_])")
 _STRETCH = re.compile(r"[^\W_]+")
 _VOWEL = re.compile("[aeiouy]")
 _SHORTEST_WORD = 3

@@ -17,7 +17,7 @@ def starred_harsh(text: str) -> Iterator[Edit]:
 
 
 def starred(text: str) -> Iterator[Edit]:
-    yield from _filled(text, ranks)
+    return _filled(text, ranks)
 
 
 def _filled(text: str, words: Callable[[], dict[str, int]]) -> Iterator[Edit]:
@@ -30,7 +30,10 @@ def _filled(text: str, words: Callable[[], dict[str, int]]) -> Iterator[Edit]:
             continue
         if words is ranks and len(letters) < max(2, len(token) / 2):
             continue
-        word = None if letters in harsh() else _matching(token, words)
+        emphasis = token.count("*") % 2 == 0 and len(letters) > 3 and is_word(letters)
+        word = (
+            None if letters in harsh() or (emphasis and words is ranks) else matching(token, words)
+        )
         if word:
             word = word.upper() if match[0].isupper() and len(letters) > 1 else word
         elif after or len(letters) < 3 or not is_word(letters):
@@ -44,7 +47,7 @@ def _is_whole(letters: str, token: str) -> bool:
 
 
 @lru_cache(4096)
-def _matching(token: str, words: Callable[[], dict[str, int]]) -> str | None:
+def matching(token: str, words: Callable[[], dict[str, int]]) -> str | None:
     shown = [(i, letter) for i, letter in enumerate(token) if letter != "*"]
     alike = _by_shape(words).get((token[0], len(token)), ())
     return next((word for word in alike if all(word[i] == letter for i, letter in shown)), None)

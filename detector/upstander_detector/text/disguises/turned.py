@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from upstander_detector.text.edits import Normalised
-from upstander_detector.text.lexicon import is_word
+from upstander_detector.text.lexicon import harsh, is_word
 
 _OVERRIDDEN = re.compile("\u202e([^\u202c\u202d\u2069\n]++)")
 _TELLING = "ɐɔǝəɟƃᵷɓɥᴉıɾʞꞁʃןɯɹʇʌʍʎ∀ꓯᗺꓭƆꓛᗡꓷƎꓱℲꓞ⅁פꓨſꓩꓘ⋊˥⅂ꓶԀꓒΌꝹᴚꓤ⊥┴ꓕ∩ꓵΛꓥ⅄"
@@ -21,12 +21,9 @@ _LETTERS = re.compile("[A-Za-z]{2,}")
 
 
 def turned(found: Normalised) -> Normalised:
-    if "\u202e" in found.text:
-        runs = _OVERRIDDEN.finditer(found.text)
-        # A platform that drops the override shows the text as it is stored.
-        found = found.mirrored(
-            run.span(1) for run in runs if _sense(run[1][::-1]) >= _sense(run[1])
-        )
+    runs = list(_OVERRIDDEN.finditer(found.text))
+    if runs and _is_backwards(" ".join(run[1] for run in runs)):
+        found = found.mirrored(run.span(1) for run in runs)
     if not _TELLS.search(found.text):
         return found
     text, spans = found.text, list(_upside_down(found.text))
@@ -34,6 +31,12 @@ def turned(found: Normalised) -> Normalised:
     found = found.edited((i, i + 1, text[i].translate(_UPRIGHT)) for i in letters)
     text = found.text
     return found.mirrored((a, b) for a, b in spans if _sense(text[a:b][::-1]) >= _sense(text[a:b]))
+
+
+def _is_backwards(text: str) -> bool:
+    """A platform that drops the override shows the text as it is stored."""
+    shown = text[::-1].lower()
+    return 3 * _sense(shown) >= _sense(text) or any(w in harsh() for w in _LETTERS.findall(shown))
 
 
 def _upside_down(text: str) -> Iterator[tuple[int, int]]:

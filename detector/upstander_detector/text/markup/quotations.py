@@ -18,6 +18,8 @@ _LINE = re.compile(
 def quotations(text: str) -> list[tuple[int, int]]:
     """Spans that do not overlap, from left to right."""
     merged: list[tuple[int, int]] = []
+    if not (">" in text or "&gt;" in text or "[/" in text):
+        return merged
     for start, end in sorted([*_tagged(text), *(line.span() for line in _LINE.finditer(text))]):
         if merged and start <= merged[-1][1] + 1 and not text[merged[-1][1] : start].strip():
             start, end = merged[-1][0], max(end, merged.pop()[1])

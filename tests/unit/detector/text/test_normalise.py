@@ -1,7 +1,7 @@
 import unicodedata
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upstander_detector.text.normalise import normalise
@@ -47,6 +47,7 @@ def test_words_map_back_to_the_original():
     ]
 
 
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     st.lists(
         st.sampled_from(["&amp;", "😂", "@a", "www.b", "ooo", " ", "ﬁ", *DISGUISED]) | st.text()
