@@ -23,8 +23,10 @@ from benchmarks.serving import serving
 from upstander_detector.detector import Verdict
 from upstander_detector.files.table import Table
 from upstander_moderation.queue import intake, sums, urgency
+from upstander_moderation.queue.selection import select as selected
+from upstander_moderation.queue.sent import Sent
+from upstander_moderation.scoring.scored import Scored
 from upstander_moderation.store import Database, tables
-from upstander_moderation.store.corrections import writer_of
 from upstander_moderation.store.moving import relocate
 
 PEER_ITEMS = 1_000
@@ -40,7 +42,9 @@ Service = tuple[psutil.Process, httpx.Client]
 
 def verdict(harm: float, danger: float, label: str) -> Verdict:
     scores, action = {"none": 1 - harm, label: harm}, "flag" if harm >= 0.5 else "review"
-    return Verdict(label, scores, harm, harm >= 0.5, harm, action, True, {"threat": danger})
+    attributes = {"threat": danger}
+    dangers = attributes if danger >= 0.9 else {}
+    return Verdict(label, scores, harm, harm >= 0.5, harm, action, True, attributes, dangers, True)
 
 
 def drawn(texts: Sequence[str], count: int) -> Iterator[tuple[str, dict[str, object]]]:
@@ -59,22 +63,22 @@ def drawn(texts: Sequence[str], count: int) -> Iterator[tuple[str, dict[str, obj
             str(statuses[n]),
             (f"author{author}", f"target{target}"),
         )
-        sent = intake.Sent(text, str(n), *names, f"thread{thread}", identity=n.to_bytes(16))
+        sent = Sent(text, str(n), *names, f"thread{thread}", identity=n.to_bytes(16))
         scored = verdict(random.uniform(0.25, 1), random.random() ** 20, label)
-        yield "messages", intake.message_row(sent, scored, at, kept=True)
-        item = intake.item_row(n + 1, sent, scored, ["none"], "open", at)
+        message = intake.message_row(sent, scored, at) | {"kept": True}
+        yield "messages", message
+        chosen = selected(sent, Scored(scored), ["none"], share=0)
+        item = intake.item_row(message | {"id": n + 1}, chosen, at)
         harmful = status != "dismissed"
-        priority = item["base"] + harmful * urgency.boost(abuse[target])
+        boost = urgency.ALONE if scored.dangers else harmful * urgency.boost(abuse[target])
+        priority = item["base"] + boost
         yield "items", item | {"status": status, "harmful": harmful, "priority": priority}
         if status != "open":
             done = {"item": n + 1, "kind": status, "moderator": "ann", "time": at}
             yield "actions", done | {"label": label if harmful else None}
         if status == "decided":
             row = {"time": "", "text": text, "labels": f'["{label}"]', "message": sent.identity}
-            yield (
-                "corrections",
-                row | {"author": "", "writer": writer_of(names[0]), "current": True},
-            )
+            yield "corrections", row | {"author": "", "writer": "", "space": "", "current": True}
 
 
 def fill(database: Database, texts: Sequence[str], count: int) -> None:
@@ -87,7 +91,10 @@ def fill(database: Database, texts: Sequence[str], count: int) -> None:
                 if its := [row for name, row in some if name == table.name]:
                     connection.execute(insert(table), its)
         sizes = select(item.status, func.count()).group_by(item.status)
-        aimed = select(item.target, *sums.MEASURES).where(sums.HARMFUL).group_by(item.target)
+        people = func.count(), func.count(item.author.distinct())
+        times = func.min(item.written), func.max(item.written)
+        aimed = select(item.target, item.space, *people, *times).where(sums.HARMFUL)
+        aimed = aimed.group_by(item.target, item.space)
         for table, summed in ((tables.counts, sizes), (tables.targets, aimed)):
             connection.execute(insert(table).from_select(list(table.c), summed))
     if not database.path:
@@ -98,8 +105,8 @@ def requests(harmless: Sequence[str]) -> dict[str, Request]:
     def get(path: str, **query: object) -> Request:
         return lambda http: http.get(f"/v1/{path}", params=query).raise_for_status()
 
-    def claim(**wanted: object) -> Request:
-        return lambda http: http.post("/v1/queue/claim", json=wanted).raise_for_status().json()
+    def page(**wanted: object) -> Request:
+        return get("queue", limit=11, grouped=not wanted, **wanted)
 
     def decide(http: httpx.Client) -> None:
         first = http.get("/v1/queue", params={"target": "target1", "limit": 1}).json()["items"][0]
@@ -107,20 +114,20 @@ def requests(harmless: Sequence[str]) -> dict[str, Request]:
             http.post(f"/v1/queue/{first['id']}/{step}", json=body).raise_for_status()
 
     return {
-        "The queue": claim(),
+        "The queue": page(),
         "A hundred items, by the API": get("queue"),
-        "Threats and self-harm": claim(reason="danger"),
-        "A rare label": claim(label="rare"),
-        "The busiest author": claim(author="author1"),
-        "The busiest target": claim(target="target1"),
-        "The busiest thread": claim(thread="thread1"),
-        "The busiest target and a rare author": claim(target="target1", author="author40000"),
-        "A common word": claim(q="you"),
-        "Two rarer words": claim(q="ugly school"),
-        "A word that is nowhere": claim(q="quokka"),
+        "Danger": page(reason="danger"),
+        "A rare label": page(label="rare"),
+        "The busiest author": page(author="author1"),
+        "The busiest target": page(target="target1"),
+        "The busiest thread": page(thread="thread1"),
+        "The busiest target and a rare author": page(target="target1", author="author40000"),
+        "A common word": page(q="you"),
+        "Two rarer words": page(q="ugly school"),
+        "A word that is nowhere": page(q="quokka"),
         "A common word, among the dismissed": get("queue", q="you", status="dismissed", limit=10),
-        "A common word, by a rare author": claim(q="you", author="author40000"),
-        "A common word, with a rare label": claim(q="you", label="rare"),
+        "A common word, by a rare author": page(q="you", author="author40000"),
+        "A common word, with a rare label": page(q="you", label="rare"),
         "The latest decisions": get("queue", status="decided", order="recent", limit=10),
         "The thread around an item": get("queue/500/thread"),
         "Patterns": get("patterns", limit=11),

@@ -44,5 +44,6 @@ async def decided(request: Request) -> None:
     # A report can come twice, so it sets a state and never toggles one.
     post_id, harmful = report["data"]["external_id"], report["data"]["harmful"]
     if post_id in states:
-        undone = report["type"] == "item.undone"
-        states[post_id] = "held" if undone else "removed" if harmful else "published"
+        # After an undo, or if nobody looked before the item expired, the post is still unjudged.
+        judged = report["type"] in ("item.decided", "item.dismissed")
+        states[post_id] = ("removed" if harmful else "published") if judged else "held"

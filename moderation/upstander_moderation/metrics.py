@@ -30,6 +30,14 @@ class Metrics:
         self.waiting = Gauge(
             "upstander_waiting_messages", "Messages that wait for a verdict.", registry=registry
         )
+        self.danger = Gauge(
+            "upstander_open_danger", "Open threats and people at risk.", registry=registry
+        )
+        self.danger_age = Gauge(
+            "upstander_open_danger_age_seconds",
+            "How long the oldest of those has waited.",
+            registry=registry,
+        )
         self.reloads = Counter(
             "upstander_reloads", "Attempts to load a changed model.", ["outcome"], registry=registry
         )

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 import traceback
 from collections.abc import Mapping
 
@@ -11,6 +12,9 @@ from starlette.responses import Response
 OPENAI = "/v1/moderations"
 PERSPECTIVE = "/v1alpha1/"
 BATCH = "/batch"
+
+_QUIET_SECONDS = 60
+_warned: dict[str, float] = {}
 
 _GOOGLE_STATUS = {
     401: "UNAUTHENTICATED",
@@ -47,6 +51,8 @@ class Refusal(HTTPException):
 
     def response(self, path: str) -> Response:
         status = self.status_code
+        if status in (429, 503):
+            warn_seldom(f"Refusing requests with a {status}: {self.detail}")
         error: dict[str, object] = {"message": self.detail}
         if path == OPENAI:
             kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -58,6 +64,14 @@ class Refusal(HTTPException):
                 source = "type.googleapis.com/google.commentanalyzer.v1alpha1.Error"
                 error["details"] = [{"@type": source, "errorType": self.kind, **self.more}]
         return Response(json.dumps({"error": error}), status, self.headers, "application/json")
+
+
+def warn_seldom(words: str) -> None:
+    """Once a minute for the same words, so that a flood of refusals does not fill the disk."""
+    now = time.monotonic()
+    if now >= _warned.get(words, 0):
+        _warned[words] = now + _QUIET_SECONDS
+        logging.getLogger("upstander.serve").warning("%s", words)
 
 
 def log_failure(error: BaseException) -> None:

@@ -26,6 +26,7 @@ def register(app: typer.Typer) -> None:
     app.command(rich_help_panel=panel)(serve)
     for name, group in (
         ("accounts", team.accounts),
+        ("alerts", team.alerts),
         ("webhook", team.webhook),
         ("feedback", feedback),
     ):
@@ -112,7 +113,8 @@ def export(
     store = _existing(folder).store
     if as_json:
         for item in store:
-            print_json({"id": item.id, "time": item.time, "text": item.text, "label": item.label})
+            line = {"id": item.id, "time": item.time, "text": item.text, "label": item.label}
+            print_json(line | ({"any_of": item.labels} if len(item.labels) > 1 else {}))
     elif sys.stdout.isatty():
         # A message could hold codes that a terminal obeys.
         raise UpstanderError("send the CSV to a file, with > corrections.csv, or use --json.")
@@ -128,6 +130,13 @@ def delete(
         str | None,
         typer.Option(metavar="NAME", help="All that they wrote, in the queue too."),
     ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The author's platform, if several have that name."),
+    ] = None,
+    cases: Annotated[
+        bool, typer.Option("--cases", help="Also what a safeguarding case holds of theirs.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every correction.")] = False,
 ) -> None:
     """Delete corrections, so that no later run trains on them."""
@@ -135,9 +144,19 @@ def delete(
         raise UpstanderError("give ids, or --author NAME, or --all.")
     kept, queued = _existing(folder), ""
     if author is not None:
-        erased = kept.erase(author)
+        erased = kept.erase(author, source=source, cases=cases)
         count = erased.corrections
         queued = f" So went {erased.messages:,} queued messages." if erased.messages else ""
+        if erased.cases:
+            queued += (
+                f" Cases still hold messages of theirs: {', '.join(map(str, erased.cases))}. "
+                "If a lead agrees, run this again with --cases."
+            )
+        if erased.unchecked:
+            queued += (
+                f" {erased.unchecked:,} corrections were stored through another folder, whose "
+                "feedback.key hides their authors. Run this there too."
+            )
     elif ids:
         if missing := set(ids) - {correction.id for correction in kept.store}:
             raise UpstanderError(f"there is no correction {min(missing)}. Nothing was deleted.")

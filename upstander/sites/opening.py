@@ -22,7 +22,7 @@ def open_for_run(
     lock: BaseFileLock | None = None,
 ) -> Site:
     """Guarantee: no decision is in it that a model fitted at this site had a part in."""
-    decisions = _rows(folder, lambda: Store(folder))
+    decisions = _rows(folder, lambda: Store(folder).for_training())
     return Site(folder, data, columns, lock=lock, decisions=decisions)
 
 

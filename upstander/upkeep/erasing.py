@@ -22,7 +22,7 @@ from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Row
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.store.corrections import folded, writer_of
+from upstander_moderation.store.marks import folded, writer_of
 
 Source = tuple[Path, Columns]
 

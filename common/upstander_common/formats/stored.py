@@ -35,7 +35,7 @@ class Format(Enum):
     LEDGER = "ledger", 2
     WITNESS = "witness", 2, "Run upstander recover on the site's folder."
     ERASURES = "erasures", 1, "Without it, erased people would be trained on again. Restore it."
-    QUEUE = "queue", 2
+    QUEUE = "queue", 3
     DATABASE = "database location", 1
     CHECKPOINT = "checkpoint", 1
     STATE = "state", 1

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from starlette.datastructures import Headers, QueryParams
+from starlette.requests import Request
 from starlette.types import Scope
 
 from upstander_moderation.refusal import BATCH, OPENAI, PERSPECTIVE, Refusal
@@ -23,9 +24,11 @@ _OPEN = re.compile(
     rf"/|/docs|/openapi\.json|/health|/\$discovery/rest|/page/[\w.]+|{BATCH}|{SESSION}"
 )
 _FOR_KEYS = re.compile(
-    rf"/v1/(?:predict|predict/batch|explain|messages)|/metrics|{OPENAI}|{PERSPECTIVE}comments:\w+"
+    r"/v1/(?:predict|predict/batch|explain|messages|messages/.+)|/metrics"
+    rf"|{OPENAI}|{PERSPECTIVE}comments:\w+"
 )
 _HOST = re.compile(r"\[?(.*?)\]?(?::\d+)?")
+_FORWARDING = re.compile(r"forwarded|x-forwarded-.+|x-real-ip|via|.+-(?:client|connecting)-ip")
 _REMEMBERED_SECONDS = 1
 
 
@@ -61,6 +64,14 @@ class Access:
         try:
             if await self.is_open(quickly=public or for_keys):
                 _check_local(headers)
+                # Left to its defaults, nginx adds no header, but it speaks HTTP/1.0.
+                old = scope["http_version"] == "1.0" and not (public or for_keys)
+                if path != "/health" and (old or any(map(_FORWARDING.fullmatch, headers))):
+                    raise Refusal(
+                        403,
+                        "this request came through a proxy, and the service has no account, so "
+                        "anyone could read the queue. Run upstander accounts add.",
+                    )
                 return LOCAL_USER
             if public:
                 return None
@@ -105,6 +116,11 @@ class Access:
         if not name or (found and found.kind == "key"):
             self._known[name] = (now, found)
         return found
+
+
+def require_lead(request: Request) -> None:
+    if not request.user.lead:
+        raise Refusal(403, "only a lead may do this. The operator can make you one.")
 
 
 def _check_local(headers: Headers) -> None:

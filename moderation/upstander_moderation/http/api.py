@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
-from prometheus_client import generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 
 from upstander_detector.detector import Explanation, Verdict
-from upstander_detector.load import kind_of
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
+from upstander_moderation.http.access import require_lead
 from upstander_moderation.http.spreadsheet import csv_lines
-from upstander_moderation.metrics import Metrics
 from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.store import Correction
@@ -49,14 +47,19 @@ class Verdicts:
 
 @dataclass
 class StoredCorrection:
+    """The message has any one of its `labels`, and `label` is the first of them."""
+
     id: int
     time: str
     text: str
     label: str
+    labels: tuple[str, ...]
 
     @classmethod
     def of(cls, correction: Correction) -> "StoredCorrection":
-        return cls(correction.id, correction.time, correction.text, correction.label)
+        return cls(
+            correction.id, correction.time, correction.text, correction.label, correction.labels
+        )
 
 
 @dataclass
@@ -68,13 +71,6 @@ class Corrections:
 @dataclass
 class Deleted:
     deleted: int
-
-
-@dataclass
-class Health:
-    status: Literal["ok", "stale", "down"]
-    model: str
-    personal: bool
 
 
 def verdict_routes(live: LiveModel) -> APIRouter:
@@ -127,37 +123,18 @@ def feedback_routes(live: LiveModel, feedback: Feedback) -> APIRouter:
         headers = {"Content-Disposition": 'attachment; filename="corrections.csv"'}
         return StreamingResponse(csv_lines(store), headers=headers, media_type="text/csv")
 
-    @router.delete("/feedback/{id}")
-    def delete_correction(id: int) -> Deleted:
-        """Delete one correction."""
-        if not store.delete(id):
+    @router.delete("/feedback/{id}", dependencies=[Depends(require_lead)])
+    def delete_correction(id: int, request: Request) -> Deleted:
+        """Delete one correction. For a lead."""
+        if not store.delete(id, request.user.name):
             raise Refusal(404, "there is no correction with that id.")
         return Deleted(1)
 
-    @router.delete("/feedback")
-    def delete_all_corrections(all: Annotated[Literal["true"], Query()]) -> Deleted:
-        """Delete every correction. It asks for `all=true`, so that a missing id does no harm."""
-        return Deleted(store.delete_all())
-
-    return router
-
-
-def status_routes(live: LiveModel, metrics: Metrics) -> APIRouter:
-    router = APIRouter(tags=["Status"])
-
-    @router.get("/health", openapi_extra={"security": []})
-    async def health(response: Response) -> Health:
-        """`stale` means that the folder holds a model that could not be loaded. `down` is a 503."""
-        model = live.model
-        about = model.name, kind_of(model.folder) == "personal"
-        if not model.alive:
-            response.status_code = 503
-            return Health("down", *about)
-        return Health("stale" if live.stale else "ok", *about)
-
-    @router.get("/metrics", response_class=PlainTextResponse)
-    async def report_metrics() -> Response:
-        """Counts and timings for Prometheus."""
-        return Response(generate_latest(metrics.registry), media_type="text/plain; version=0.0.4")
+    @router.delete("/feedback", dependencies=[Depends(require_lead)])
+    def delete_all_corrections(
+        all: Annotated[Literal["true"], Query()], request: Request
+    ) -> Deleted:
+        """Delete every correction. For a lead. Without `all=true`, a missing id does no harm."""
+        return Deleted(store.delete_all(request.user.name))
 
     return router

@@ -1,39 +1,44 @@
 """The queue over HTTP."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Path, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
-from starlette.concurrency import run_in_threadpool
 
+from upstander_common.task import canonical
 from upstander_detector.detector import Verdict
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.queue import claims, intake, patterns
-from upstander_moderation.queue.decisions import Desk
-from upstander_moderation.queue.items import Item, load_one, stamp
+from upstander_moderation.http.receiving import receive
+from upstander_moderation.queue import claims, patterns, retention, threads
+from upstander_moderation.queue.decisions import Decided, Moderator
+from upstander_moderation.queue.items import NEEDS_HELP, Item, load_one, stamp
 from upstander_moderation.queue.listing import Filter, Listing, listing
-from upstander_moderation.queue.retention import Erased
+from upstander_moderation.queue.sent import Sent, identity_of
 from upstander_moderation.queue.summary import Summary, summary
 from upstander_moderation.scoring.live import LiveModel
+from upstander_moderation.store.accounts import Caller
 from upstander_moderation.strings import Message, Short, Text
 
 _TIME = TypeAdapter(datetime)
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 Number = Annotated[int, Path(ge=0, lt=2**53)]
+Id = Annotated[int, Field(ge=0, lt=2**53)]
 
 
-class _Body(BaseModel):
+class StrictBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Submission(_Body):
+class Submission(StrictBody):
     text: Message
     external_id: Short | None = Field(
-        None, description="The platform's own id. Sending it twice makes one item."
+        None,
+        description="Your own id. With the same text it is a retry, and with other text an edit.",
     )
     author: Short | None = None
     target: Short | None = Field(
@@ -47,6 +52,8 @@ class Submission(_Body):
         None, description="ISO 8601, in UTC unless it has an offset, or a Unix time."
     )
 
+    reported: bool = Field(False, description="Someone reported it, so it is always queued.")
+
     @field_validator("time", mode="before")
     @classmethod
     def _is_a_time(cls, value: object) -> object:
@@ -55,40 +62,60 @@ class Submission(_Body):
         written = stamp(seconds_of(value))
         return value if isinstance(value, str) else written
 
-    def sent(self) -> intake.Sent:
+    def sent(self, caller: Caller) -> Sent:
         given: dict[str, Any] = {name: value for name, value in self if value}
-        return intake.Sent(
+        return Sent(
             **given | {"text": self.text},
             written=seconds_of(self.time) if self.time else None,
-            identity=intake.identity_of(self.external_id) if self.external_id else None,
+            identity=identity_of(self.external_id) if self.external_id else None,
+            source=caller.source,
+            space=caller.space,
         )
 
 
 class Page(Filter):
     limit: int = Field(100, ge=0, le=limits.BATCH_MESSAGES)
     offset: int = Field(0, ge=0, lt=2**31)
+    seat: Short = Field("", description="The seat that you claim with, whose holds are not shown.")
 
 
-class Claim(Filter, _Body):
+class Claim(Filter, StrictBody):
     seat: Short = Field("", description="Tells one moderator's pages apart.")
-    count: int = Field(limits.HAND, ge=0, le=limits.LARGEST_HAND)
-    keep: list[Annotated[int, Field(ge=0, lt=2**53)]] = Field(
-        [], max_length=limits.LARGEST_HAND, description="Items that stay first, if they still wait."
+    count: int = Field(limits.CLAIMED, ge=0, le=limits.MOST_CLAIMED)
+    keep: list[Id] = Field(
+        [], max_length=limits.MOST_CLAIMED, description="Items that stay first, if they still wait."
     )
 
 
-class Named(_Body):
+class Named(StrictBody):
     request_id: Short | None = Field(
         None, description="Names a decision, so that sending it again does nothing more."
     )
 
 
 class Decision(Named):
-    label: Text = Field(max_length=1000, description="One of the model's labels.")
+    label: Text = Field(max_length=1000, description="One of the model's labels, or `needs_help`.")
 
 
-class Erasure(_Body):
-    author: Short
+class Decisions(Named):
+    ids: list[Id] = Field(min_length=1, max_length=limits.DECIDED_AT_ONCE)
+    label: Annotated[Text, Field(max_length=1000)] | None = Field(
+        description="As for one item. Null dismisses them."
+    )
+    through: Id = Field(0, description="Also decides their groups' open items, up to this id.")
+
+
+class Escalation(Named):
+    note: Text = Field(
+        "", max_length=limits.NOTE_CHARACTERS, description="What a lead should know."
+    )
+
+
+@dataclass
+class Withdrawn:
+    """`deleted` is 0 for a post that was never stored, as most allowed ones are not."""
+
+    deleted: int
 
 
 @dataclass
@@ -119,26 +146,35 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["The queue"])
     database = feedback.database
 
-    def desk(request: Request) -> Desk:
-        return Desk(database, request.user.name, live.model.harmless, feedback.pseudonym)
+    def moderator(request: Request) -> Moderator:
+        model = live.model
+        return Moderator(database, request.user, model.labels, model.harmless, feedback.pseudonym)
+
+    def outcome(spelling: str) -> str:
+        needs_help = re.sub("[ -]", "_", canonical(spelling)) == NEEDS_HELP
+        return NEEDS_HELP if needs_help else live.model.label(spelling)
 
     @router.post("/messages")
-    async def submit(body: Submission) -> Submitted:
+    async def submit(body: Submission, request: Request) -> Submitted:
         """Score a message, and queue it if it needs a person."""
-        sent = body.sent()
-        with live.use() as model:
-            (verdict,) = await model.predict([sent.text])
-        (item,) = await run_in_threadpool(intake.take, database, [sent], [verdict], model.harmless)
-        return Submitted(verdict, item)
+        (answer,) = await receive(live, database, [body.sent(request.user)])
+        return Submitted(*answer)
+
+    @router.delete("/messages/{external_id:path}")
+    def withdraw(external_id: str, request: Request) -> Withdrawn:
+        """Say that a post has gone. Danger, reports and repeated abuse stay in the queue."""
+        source, identity = request.user.source, identity_of(external_id)
+        return Withdrawn(int(retention.withdraw_post(database, source, identity)))
 
     @router.get("/queue")
-    def list_items(page: Annotated[Page, Query()]) -> Listing:
+    def list_items(page: Annotated[Page, Query()], request: Request) -> Listing:
         """List items, the most urgent first."""
         with database.read() as connection:
-            return listing(connection, page, page.limit, page.offset)
+            seat = claims.seat_of(request.user.name, page.seat)
+            return listing(connection, page, page.limit, page.offset, seat)
 
     @router.post("/queue/claim")
-    def claim(body: Claim, request: Request) -> claims.Hand:
+    def claim(body: Claim, request: Request) -> claims.Claimed:
         """Take items that nobody else holds, for 90 seconds. Claim again to keep them."""
         return claims.claim(database, request.user.name, body.seat, body, body.count, body.keep)
 
@@ -149,25 +185,36 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
             return load_one(connection, id)
 
     @router.get("/queue/{id}/thread")
-    def show_thread(id: Number) -> patterns.Thread:
+    def show_thread(id: Number) -> threads.Thread:
         """Give up to five messages from each side of an item in its thread."""
         with database.read() as connection:
-            return patterns.thread_around(connection, id)
+            return threads.thread_around(connection, id)
 
     @router.post("/queue/{id}/decision")
     def decide(id: Number, body: Decision, request: Request) -> Item:
         """Give an item its label, which is also a correction. A second decision gets a 409."""
-        return desk(request).decide(id, live.model.label(body.label), body.request_id)
+        return moderator(request).decide(id, outcome(body.label), body.request_id)
+
+    @router.post("/queue/decisions")
+    def decide_many(body: Decisions, request: Request) -> Decided:
+        """Give many items one label. Undoing any of them undoes them all."""
+        label = None if body.label is None else outcome(body.label)
+        return moderator(request).decide_many(body.ids, label, body.request_id, body.through)
+
+    @router.post("/queue/{id}/escalation")
+    def escalate(id: Number, body: Escalation, request: Request) -> Item:
+        """Open a case for a lead, or add to the one that this person has. It trains nothing."""
+        return moderator(request).escalate(id, body.note, body.request_id)
 
     @router.post("/queue/{id}/undo")
     def undo(id: Number, request: Request, body: Annotated[Named | None, Body()] = None) -> Item:
-        """Take back your own decision or dismissal. Someone else's gets a 409."""
-        return desk(request).undo(id, body.request_id if body else None)
+        """Take back a decision, with all that it covered. Only a lead can take back another's."""
+        return moderator(request).undo(id, body.request_id if body else None)
 
     @router.post("/queue/{id}/dismissal")
     def dismiss(id: Number, request: Request, body: Annotated[Named | None, Body()] = None) -> Item:
         """Close an item without a label."""
-        return desk(request).decide(id, None, body.request_id if body else None)
+        return moderator(request).decide(id, None, body.request_id if body else None)
 
     @router.get("/patterns")
     def list_targets(
@@ -183,10 +230,5 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
         """Give the backlog, and how often moderators overrule the model."""
         with database.read() as connection:
             return summary(connection)
-
-    @router.post("/erasures")
-    def erase(body: Erasure) -> Erased:
-        """Delete all that one person wrote, from the queue and the corrections."""
-        return feedback.erase(body.author)
 
     return router

@@ -1,6 +1,7 @@
 """`/docs` and `/openapi.json`, as they apply to this service and its model."""
 
 import json
+import re
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.scoring.model import Model
 
 _TEXT = "nobody wants you here"
+_VARIABLE = re.compile(r"\$([A-Z_]+)\b")
 
 
 def routes(live: LiveModel, access: Access, base_url: Callable[[Request], str]) -> APIRouter:
@@ -38,13 +40,15 @@ def routes(live: LiveModel, access: Access, base_url: Callable[[Request], str]) 
         examples = {
             (method, path): _example(
                 method,
-                base + path.replace("{id}", "1"),
+                base + re.sub(r"\{\w+\}", _variable_for(path), path),
                 bodies.get(path) if method == "post" else None,
                 operation.get("security", schema["security"]),
             )
             for path, operations in schema["paths"].items()
             for method, operation in operations.items()
-            if method != "post" or path in bodies
+            if (
+                path in bodies if method == "post" else (method, path) != ("delete", "/v1/feedback")
+            )
         }
         return HTMLResponse(template.render(schema, base=base, model=model, examples=examples))
 
@@ -58,24 +62,35 @@ def _bodies(model: Model) -> dict[str, object]:
         "/v1/predict": {"text": _TEXT},
         "/v1/predict/batch": {"texts": [_TEXT, "see you at six"]},
         "/v1/explain": {"text": _TEXT},
-        "/v1/messages": {"text": _TEXT, "external_id": "41", "author": "sam", "target": "alex"},
-        "/v1/queue/claim": {"count": 1},
+        "/v1/messages": {"text": "$TEXT", "external_id": "$POST", "author": "$AUTHOR"},
+        "/v1/queue/claim": {"count": 0},
         "/v1/queue/{id}/decision": {"label": label},
+        "/v1/queue/{id}/escalation": {"note": "$NOTE"},
         "/v1/queue/{id}/undo": {},
         "/v1/queue/{id}/dismissal": {},
-        "/v1/erasures": {"author": "sam"},
-        "/v1/feedback": {"text": _TEXT, "label": label, "author": "sam"},
-        "/v1/session": {"name": "NAME", "password": "PASSWORD"},
+        "/v1/erasures": {"author": "$AUTHOR"},
+        "/v1/feedback": {"text": "$TEXT", "label": label, "author": "$AUTHOR"},
+        "/v1/session": {"name": "$MODERATOR", "password": "$PASSWORD"},
         "/v1/moderations": {"input": _TEXT},
         "/v1alpha1/comments:analyze": comment | {"requestedAttributes": {"TOXICITY": {}}},
         "/v1alpha1/comments:suggestscore": comment
-        | {"attributeScores": {"TOXICITY": {"summaryScore": {"value": 1}}}},
+        | {"attributeScores": {"TOXICITY": {"summaryScore": {"value": 1}}}, "doNotStore": True},
     }
 
 
+def _variable_for(path: str) -> str:
+    names = {"queue": "$ITEM", "messages": "$POST", "cases": "$CASE", "feedback": "$CORRECTION"}
+    return next((name for part, name in names.items() if f"/{part}/" in path), "")
+
+
 def _example(method: str, url: str, body: object, secured: object) -> str:
-    url += "?all=true" if method == "delete" and url.endswith("/feedback") else ""
-    lines = [f"curl {'-X DELETE ' if method == 'delete' else ''}{shlex.quote(url)}"]
+    lines = [f"curl {'-X DELETE ' if method == 'delete' else ''}{_quoted(url)}"]
     lines += ['-H "Authorization: Bearer $TOKEN"'] if secured else []
-    lines += [f"-d {shlex.quote(json.dumps(body))}"] if body is not None else []
+    lines += [f"-d {_quoted(json.dumps(body))}"] if body is not None else []
     return " \\\n  ".join(lines)
+
+
+def _quoted(text: str) -> str:
+    """For a shell, which is to refuse the command while one of its variables is unset."""
+    parts = enumerate(_VARIABLE.split(text))
+    return "".join(f'"${{{part}:?}}"' if i % 2 else shlex.quote(part) for i, part in parts if part)

@@ -1,6 +1,6 @@
 """The review page, and what only it asks of the service."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
@@ -10,9 +10,13 @@ from starlette.concurrency import run_in_threadpool
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.api import OneMessage
-from upstander_moderation.queue import intake
+from upstander_moderation.http.queue import Id, StrictBody
+from upstander_moderation.http.receiving import receive
+from upstander_moderation.queue import claims
 from upstander_moderation.queue.items import Item, load_one
+from upstander_moderation.queue.sent import Sent, identity_of
 from upstander_moderation.refusal import Refusal
+from upstander_moderation.scoring import companions
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.strings import Short
 
@@ -25,9 +29,15 @@ class Pasted(OneMessage):
     author: Short = ""
 
 
+class Hold(StrictBody):
+    seat: Short
+    item: Id | None = None
+
+
 @dataclass
 class Setup:
     moderator: str
+    lead: bool
     labels: tuple[str, ...]
     harmless: tuple[str, ...]
     by_author: bool
@@ -38,6 +48,8 @@ class Setup:
     flag: float
     model: str
     notice: str | None
+    fetch_languages: str | None
+    """The command that would let other languages be read, unless they are."""
 
 
 def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
@@ -59,6 +71,7 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
         model = live.model
         return Setup(
             request.user.name,
+            request.user.lead,
             model.labels,
             model.harmless,
             feedback.by_author,
@@ -69,22 +82,25 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
             model.calibration.flag,
             model.name,
             live.notice(),
+            None if companions.multilingual_model() else companions.FETCH_MULTILINGUAL,
         )
 
     @router.post("/review/message")
     async def paste(body: Pasted) -> Item:
         """Whoever pastes a message wants to see it, so it is queued whatever its verdict."""
         await run_in_threadpool(feedback.check, body.text, body.author)
-        sent = intake.Sent(body.text, author=body.author or None)
-        sent = replace(sent, identity=intake.identity_of(sent.text, sent.author))
-        with live.use() as model:
-            verdicts = await model.predict([sent.text])
+        author = body.author or None
+        sent = Sent(body.text, author=author, identity=identity_of(body.text, author))
+        ((_, number),) = await receive(live, feedback.database, [sent], asked=True)
 
-        def queue() -> Item:
-            (number,) = intake.take(feedback.database, [sent], verdicts, model.harmless, True)
+        def load() -> Item:
             with feedback.database.read() as connection:
                 return load_one(connection, number or 0)
 
-        return await run_in_threadpool(queue)
+        return await run_in_threadpool(load)
+
+    @router.post("/review/hold")
+    def hold(body: Hold, request: Request) -> None:
+        claims.hold(feedback.database, request.user.name, body.seat, body.item)
 
     return router

@@ -19,16 +19,27 @@ from upstander_common.errors import UpstanderError
 from upstander_moderation import limits
 from upstander_moderation.background import in_background
 from upstander_moderation.feedback import Feedback
-from upstander_moderation.http import api, queue, reference, review, sessions, uploads
+from upstander_moderation.http import (
+    api,
+    leads,
+    queue,
+    reference,
+    review,
+    sessions,
+    status,
+    uploads,
+)
 from upstander_moderation.http.access import Access, is_loopback
 from upstander_moderation.http.connections import DeadlineProtocol
 from upstander_moderation.http.guard import Guard
 from upstander_moderation.http.protocols import batch, openai, perspective
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue.decisions import ConflictError
+from upstander_moderation.queue.erasure import AmbiguousError
 from upstander_moderation.queue.items import MissingError
 from upstander_moderation.queue.sums import sizes
 from upstander_moderation.refusal import Refusal
+from upstander_moderation.scoring import companions
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.store import StoreError
 from upstander_moderation.store.accounts import Accounts
@@ -36,7 +47,7 @@ from upstander_moderation.store.options import options
 
 _TOKEN = re.compile(r"[!-~]{16,}")
 _URL = re.compile(r"https?://[^\s/?#]+(?:/[^\s?#]*)?")
-_STATUSES = {StoreError: 503, MissingError: 404}
+_STATUSES = {StoreError: 503, MissingError: 404, AmbiguousError: 409}
 _MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
 _SECONDS_TO_FINISH = 30
 
@@ -82,9 +93,10 @@ def serve(model: Path, feedback: Feedback, listening: Listening, shared: bool) -
         )
     with feedback.database.read() as connection:
         waiting, chosen = sizes(connection).get("open", 0), options(connection)
+    public = companions.public_model(model, feedback.trains)
     with (
         _listen(host, listening.port) as listener,
-        closing(LiveModel(model, metrics, shared)) as live,
+        closing(LiveModel(model, metrics, shared, public)) as live,
     ):
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         stored = f"{waiting:,} open items and {feedback.store.count():,} corrections"
@@ -97,12 +109,17 @@ def serve(model: Path, feedback: Feedback, listening: Listening, shared: bool) -
         _log.info("Queued messages are deleted after %g days.", chosen.keep_days)
         if not feedback.trains:
             _log.info("That is not a private site's folder, so no run trains on its corrections.")
+        elif not public:
+            _log.warning(
+                "The starter is not on disk, so no decision in the queue may enter a run. "
+                "Fetch it with upstander predict hello, and start again."
+            )
         if not is_loopback(host):
             _log.warning("This is plain HTTP. Across a network, put a TLS proxy in front of it.")
         app = application(live, feedback, metrics, listening)
         address = (listening.public_url or address).rstrip("/")
         _log.info("Review at %s/ and see %s/docs for the API.", address, address)
-        with in_background(feedback):
+        with in_background(feedback, f"{address}/"):
             server(app).run([listener])
 
 
@@ -122,12 +139,13 @@ def application(
     for router in (
         api.verdict_routes(live),
         queue.routes(live, feedback),
+        leads.routes(feedback),
         api.feedback_routes(live, feedback),
         sessions.routes(access.accounts),
         openai.routes(live),
         perspective.routes(live, feedback, listening.base_url),
         batch.routes(),
-        api.status_routes(live, metrics),
+        status.routes(live, feedback.database, metrics),
         review.routes(live, feedback),
         uploads.routes(live, feedback),
         reference.routes(live, access, listening.base_url),

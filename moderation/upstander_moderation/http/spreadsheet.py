@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 
+from upstander_detector.files.labels import ANY_OF
 from upstander_moderation.store import Correction
 
 # Some spreadsheets skip leading blanks, and some take the full-width signs too.
@@ -15,7 +16,8 @@ def csv_lines(corrections: Iterable[Correction]) -> Iterator[bytes]:
     """The text comes first, so that its quotes hold even where the separator is a semicolon."""
     yield "\ufeff".encode() + _line("text", "label", "time", "id")
     for correction in corrections:
-        yield _line(correction.text, correction.label, correction.time, str(correction.id))
+        labels = ANY_OF.join(sorted(correction.labels))
+        yield _line(correction.text, labels, correction.time, str(correction.id))
 
 
 def _line(*cells: str) -> bytes:

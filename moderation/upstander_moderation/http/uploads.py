@@ -7,6 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Annotated
 
@@ -23,8 +24,9 @@ from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.guard import UPLOAD
 from upstander_moderation.http.queue import seconds_of
+from upstander_moderation.http.receiving import receive
 from upstander_moderation.queue import intake
-from upstander_moderation.queue.intake import Sent
+from upstander_moderation.queue.sent import Sent, identity_of
 from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.strings import encodable
@@ -44,6 +46,14 @@ class Upload(BaseModel):
     everything: bool = False
 
 
+@dataclass(frozen=True)
+class _Read:
+    batch: list[Sent]
+    left_out: Counter[str]
+    columns: dict[str, Sequence[str]]
+    notes: list[str]
+
+
 def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     places = asyncio.Semaphore(limits.UPLOADS_AT_ONCE)
@@ -57,15 +67,17 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     @router.post(UPLOAD, dependencies=[Depends(place)])
     async def upload(request: Request, options: Annotated[Upload, Query()]) -> Response:
         """A file with a fault is refused whole. Otherwise each line of the answer is progress."""
-        with tempfile.TemporaryDirectory(prefix="upstander-") as folder:
+        # The file has no name, so no kill can leave its text behind. The reader is given a link.
+        with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory() as folder:
             # The reader needs only the endings, and the rest of the name is the caller's.
             endings = "".join(PurePath(options.name.lower()).suffixes[-2:])
             path = Path(folder, "upload" + re.sub(r"[^.a-z]", "", endings)[-32:])
-            with path.open("wb") as file:
-                async for chunk in request.stream():
-                    file.write(chunk)
-            batch, left_out = await run_in_threadpool(_read, path, options, feedback.by_author)
-        progress = _queue(live, feedback, batch, left_out, options.everything)
+            path.symlink_to(f"/dev/fd/{file.fileno()}")
+            async for chunk in request.stream():
+                file.write(chunk)
+            file.seek(0)
+            read = await run_in_threadpool(_read, path, options, feedback.by_author)
+        progress = _queue(live, feedback, read, options.everything)
         lines = (json.dumps(report) + "\n" async for report in progress)
         unbuffered = {"X-Accel-Buffering": "no"}
         return StreamingResponse(lines, headers=unbuffered, media_type="application/x-ndjson")
@@ -74,28 +86,21 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
 
 
 async def _queue(
-    live: LiveModel,
-    feedback: Feedback,
-    batch: Sequence[Sent],
-    left_out: Counter[str],
-    everything: bool,
+    live: LiveModel, feedback: Feedback, read: _Read, everything: bool
 ) -> AsyncIterator[dict[str, object]]:
     """What a report counts is stored. So a file that was stopped can simply be sent again."""
-    database, done, queued = feedback.database, 0, 0
+    database, left_out, done, queued = feedback.database, read.left_out, 0, 0
 
     def report() -> dict[str, object]:
-        return {"rows": len(batch), "done": done, "queued": queued, "left_out": +left_out}
+        counts = {"rows": len(read.batch), "done": done, "queued": queued, "left_out": +left_out}
+        return counts | {"columns": read.columns, "notes": read.notes}
 
     yield report()
-    for some in _slices(batch):
+    for some in _slices(read.batch):
         try:
             known = await run_in_threadpool(intake.queued_before, database, some)
             fresh = [sent for sent in some if sent.identity not in known]
-            with live.use() as model:
-                verdicts = await model.predict([sent.text for sent in fresh])
-            taken = await run_in_threadpool(
-                intake.take, database, fresh, verdicts, model.harmless, everything
-            )
+            taken = [item for _, item in await receive(live, database, fresh, everything)]
         except (Refusal, UpstanderError) as error:
             yield report() | {"error": getattr(error, "detail", str(error))}
             return
@@ -115,7 +120,7 @@ def _slices(batch: Iterable[Sent]) -> Iterator[list[Sent]]:
         yield some
 
 
-def _read(path: Path, options: Upload, by_author: bool) -> tuple[list[Sent], Counter[str]]:
+def _read(path: Path, options: Upload, by_author: bool) -> _Read:
     columns = Columns(options.text or None, None, options.author or None, options.encoding or None)
     try:
         table = Table(
@@ -129,7 +134,8 @@ def _read(path: Path, options: Upload, by_author: bool) -> tuple[list[Sent], Cou
             announce=False,
             max_bytes=limits.UPLOAD_BYTES,
         )
-        return _distinct(table)
+        used = {role: table.reading.columns.get(role) for role in ("text", "author")}
+        return _Read(*_distinct(table), {r: c for r, c in used.items() if c}, table.notes)
     except UpstanderError as error:
         raise Refusal(400, _FLAG.sub("under “File options”", str(error))) from None
 
@@ -171,5 +177,8 @@ def _sent(row: Row) -> Sent:
     number, author, target, thread, name, url, time = (
         str(encodable(value)) or None for value in (*names, origin.link, origin.time)
     )
-    identity = intake.identity_of(text, number, author, target, thread, time)
-    return Sent(text, number, author, target, thread, url, time, name, written, identity)
+    identity = identity_of(text, number, author, target, thread, time or origin.date or None)
+    others = tuple(str(encodable(other))[: limits.NAME_CHARACTERS] for other in origin.names)
+    return Sent(
+        text, number, author, target, thread, url, time, name, written, identity, names=others
+    )

@@ -1,70 +1,49 @@
-"""From a scored message to an item, a sample, a line of its thread, or nothing."""
+"""From a scored message to an item, a part of one, a line of its thread, or nothing."""
 
-import hashlib
-import json
-import random
-import re
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, insert, select, update
 
 from upstander_detector.detector import Verdict
-from upstander_detector.text.readable import readable
 from upstander_moderation import limits
-from upstander_moderation.queue import sums, urgency
-from upstander_moderation.queue.items import SENT
-from upstander_moderation.queue.patterns import neighbours
-from upstander_moderation.queue.retention import discard
-from upstander_moderation.store.corrections import folded, writer_of
+from upstander_moderation.queue import alerts, cases, groups, selection, sums, threads, urgency
+from upstander_moderation.queue.items import WAITING
+from upstander_moderation.queue.selection import Selection
+from upstander_moderation.queue.sent import FIELDS, Sent
+from upstander_moderation.queue.threads import Message
+from upstander_moderation.scoring.scored import Scored
 from upstander_moderation.store.database import Database
+from upstander_moderation.store.marks import folded, listed
 from upstander_moderation.store.options import options
-from upstander_moderation.store.tables import items, messages
+from upstander_moderation.store.search import terms_of
+from upstander_moderation.store.tables import actions, items, messages
 
-_MENTION = re.compile(r"(?<![\w@/])@!?(\w{1,64}(?:[.-]\w{1,64}){0,2})")
-# What stands for a crowd, or for anyone in a file whose names were masked.
-_NOBODY = frozenset({"all", "channel", "everyone", "here", "user", "username"})
-
-_random = random.SystemRandom()
+_STORED = select(messages, *items.c["status", "harmful", "reported", "trainable", "suggested"])
+_STORED = _STORED.outerjoin(items)
 
 
 @dataclass(frozen=True)
-class Sent:
+class Run:
+    """An author's messages, read as one. The last of them would stand for it."""
+
+    numbers: list[int]
     text: str
-    external_id: str | None = None
-    author: str | None = None
-    target: str | None = None
-    thread: str | None = None
-    url: str | None = None
-    time: str | None = None
-    author_name: str | None = None
-    written: float | None = None
-    identity: bytes | None = None
-    """What a second sending would share. Without one, each sending is a new message."""
-
-    @cached_property
-    def message(self) -> str:
-        """What the model reads and a moderator sees."""
-        return readable(self.text)
 
 
-def identity_of(*parts: str | None) -> bytes:
-    return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
+@dataclass(frozen=True)
+class Taken:
+    """`item` is what a moderator will decide it by. If there is none, its `run` may need one."""
 
-
-def target_of(sent: Sent) -> str | None:
-    """The target that was given, or else the first person whom the text names with an @."""
-    # Markup holds the account that a mention stands for, which the readable text has lost.
-    named = (folded(match[1]) for match in _MENTION.finditer(sent.text))
-    target = folded(sent.target) or next((name for name in named if name not in _NOBODY), None)
-    return None if target == folded(sent.author) else target
+    item: int | None = None
+    run: Run | None = None
 
 
 def queued_before(database: Database, batch: Sequence[Sent]) -> set[bytes]:
-    """The identities of those that are items already, and so need no scoring."""
+    """The identities of the uploaded rows that are items already, and so need no scoring."""
     query = select(messages.c.identity).join(items).where(items.c.status != "sample")
     with database.read() as connection:
         identities = [sent.identity for sent in batch]
@@ -74,117 +53,247 @@ def queued_before(database: Database, batch: Sequence[Sent]) -> set[bytes]:
 def take(
     database: Database,
     batch: Sequence[Sent],
-    verdicts: Sequence[Verdict],
+    scores: Sequence[Scored],
     harmless: Collection[str],
-    everything: bool = False,
-) -> list[int | None]:
-    """Each message's item, if it needs a person or `everything` is wanted."""
+    asked: bool = False,
+) -> list[Taken]:
+    """With `asked`, every message is queued."""
+    unread = sum(scored.unread for scored in scores)
     with database.read() as connection:
         share = options(connection).sample
-        statuses = [
-            "open" if everything or urgency.needs_a_person(verdict) else _by_chance(share)
-            for verdict in verdicts
+        chosen = [
+            (sent, selection.select(sent, scored, harmless, share, asked))
+            for sent, scored in zip(batch, scores, strict=True)
         ]
         # Most messages are allowed and leave no trace, so they need not wait for a turn to write.
-        if not any(statuses) and not any(s.thread or _earlier(connection, s) for s in batch):
-            return [None] * len(batch)
+        if not unread and not any(_matters(connection, *pair) for pair in chosen):
+            return [Taken()] * len(batch)
     with database.write() as connection:
-        taken = [
-            _take(connection, sent, verdict, status, harmless)
-            for sent, verdict, status in zip(batch, verdicts, statuses, strict=True)
-        ]
-        sums.recount(
-            connection,
-            (target_of(sent) for sent, number in zip(batch, taken, strict=True) if number),
-            filter(None, taken),
-        )
+        intake = _Intake(connection, harmless)
+        taken = [intake.take(*pair) for pair in chosen]
+        sums.resize(connection, {sums.UNREAD: unread} if unread else {})
+        sums.rank(connection, intake.changed)
     return taken
 
 
-def _by_chance(share: float) -> str | None:
-    return "sample" if _random.random() < share else None
+def take_runs(
+    database: Database, runs: Sequence[Run], verdicts: Sequence[Verdict], harmless: Collection[str]
+) -> list[int | None]:
+    """The item for each run that needs a person, though none of its messages did."""
+    if all(verdict.action == "allow" for verdict in verdicts):
+        return [None] * len(runs)
+    with database.write() as connection:
+        intake = _Intake(connection, harmless)
+        taken = [intake.take_run(*pair) for pair in zip(runs, verdicts, strict=True)]
+        sums.rank(connection, intake.changed)
+    return taken
 
 
-def _earlier(connection: Connection, sent: Sent) -> Any:
-    query = select(*messages.c["id", "text"], items.c.status).outerjoin(items)
-    same = query.where(messages.c.identity == sent.identity)
-    return sent.identity and connection.execute(same).first()
-
-
-def _take(
-    connection: Connection,
-    sent: Sent,
-    verdict: Verdict,
-    status: str | None,
-    harmless: Collection[str],
-) -> int | None:
-    if earlier := _earlier(connection, sent):
-        if earlier.status not in (None, "sample"):
-            return int(earlier.id)
-        if status != "open" and earlier.text == sent.message:
-            return None
-        # A post that was allowed may have been edited since.
-        discard(connection, [earlier.id])
-    if status == "sample" and (
-        sums.sizes(connection).get("sample", 0) >= limits.SAMPLES or not sent.message.strip()
-    ):
-        status = None
-    if not (status or sent.thread):
-        return None
-    now = time.time()
-    row = message_row(sent, verdict, now, kept=bool(status))
-    number: int = connection.execute(insert(messages).returning(messages.c.id), row).scalar_one()
-    if status:
-        connection.execute(insert(items), item_row(number, sent, verdict, harmless, status, now))
-        sums.resize(connection, {status: 1})
-    if sent.thread:
-        _keep_context(connection, number, row, status == "open")
-    return number if status == "open" else None
-
-
-def message_row(sent: Sent, verdict: Verdict, now: float, kept: bool) -> dict[str, Any]:
-    return {name: getattr(sent, name) for name in (*SENT, "identity")} | {
+def message_row(sent: Sent, verdict: Verdict, now: float) -> dict[str, Any]:
+    return {name: getattr(sent, name) for name in (*FIELDS, "identity", "source", "space")} | {
         "text": sent.message,
         "original": None if sent.message == sent.text else sent.text,
+        "terms": " ".join(terms_of(sent.message)),
         "verdict": vars(verdict),
         "written": now if sent.written is None else sent.written,
         "received": now,
-        "writer": writer_of(sent.author),
-        "kept": kept,
+        "since": now,
+        "writer": folded(sent.author),
+        "aliases": listed(sent.author_name, *sent.names),
+        "aimed_at": sent.aimed_at,
+        "kept": False,
+        "deleted": False,
+        "erased": False,
     }
 
 
-def item_row(
-    number: int, sent: Sent, verdict: Verdict, harmless: Collection[str], status: str, now: float
-) -> dict[str, Any]:
-    suggested = urgency.suggestion(verdict, harmless)
-    # The sample keeps its order of arrival, so that checking part of it stays a fair test.
-    base = urgency.base_priority(verdict) if status == "open" else 0
-    return {
-        "id": number,
-        "status": status,
-        "base": base,
-        "priority": base,
-        "harmful": suggested not in harmless,
-        "sampled": status == "sample",
-        "verdict": verdict.action,
-        "suggested": suggested,
-        "label": suggested,
-        "written": now if sent.written is None else sent.written,
+def item_row(message: Message, chosen: Selection, now: float) -> dict[str, Any]:
+    dangers = chosen.verdict.dangers
+    return {name: message[name] for name in ("id", "written", "thread", "space")} | {
+        "status": "open" if chosen.is_open else "sample",
+        "cause": chosen.cause,
+        "base": chosen.base,
+        "priority": chosen.base,
+        "harmful": chosen.harmful,
+        "at_risk": bool(dangers) and not chosen.verdict.accuses,
+        "reported": chosen.reported,
+        "sampled": chosen.cause == "sample",
+        "trainable": chosen.trainable,
+        "chance": chosen.chance,
+        "verdict": chosen.verdict.action,
+        "suggested": chosen.suggested,
+        "label": chosen.suggested,
         "changed": now,
-        "author": folded(sent.author) or None,
-        "target": target_of(sent),
-        "thread": sent.thread,
+        "author": message["writer"] or None,
+        "target": message["aimed_at"],
     }
 
 
-def _keep_context(connection: Connection, number: int, row: dict[str, Any], queued: bool) -> None:
-    """An allowed message outlives its first day only if it is shown beside an item."""
-    before, after = neighbours(connection, row["thread"], row["written"], number)
-    near = [*before, *after]
-    if queued:
-        keep = [message.id for message in near if not message.kept]
-    else:
-        keep = [number] if any(m.status not in (None, "sample") for m in near) else []
-    if keep:
-        connection.execute(update(messages).where(messages.c.id.in_(keep)).values(kept=True))
+def _earlier(connection: Connection, sent: Sent) -> Any:
+    same = _STORED.where(messages.c.identity == sent.identity, messages.c.source == sent.source)
+    return sent.identity and connection.execute(same).first()
+
+
+def _matters(connection: Connection, sent: Sent, chosen: Selection) -> bool:
+    if chosen.cause or sent.thread or _earlier(connection, sent):
+        return True
+    if not sent.aimed_at:
+        return False
+    message = message_row(sent, chosen.verdict, time.time()) | {"id": 0}
+    return groups.is_mild(message) or bool(threads.answered(connection, message))
+
+
+class _Intake:
+    """One transaction's work. The items that have `changed` are ranked at its end."""
+
+    def __init__(self, connection: Connection, harmless: Collection[str]) -> None:
+        self._connection, self._harmless, self._now = connection, harmless, time.time()
+        self.changed: list[int] = []
+
+    def take(self, sent: Sent, chosen: Selection) -> Taken:
+        if earlier := _earlier(self._connection, sent):
+            return self._take_again(earlier, sent, chosen)
+        if not _matters(self._connection, sent, chosen):
+            return Taken()
+        row = message_row(sent, chosen.verdict, self._now)
+        number = self._connection.scalar(insert(messages).returning(messages.c.id), row)
+        return self._place(row | {"id": number}, chosen)
+
+    def take_run(self, run: Run, verdict: Verdict) -> int | None:
+        found = self._connection.execute(_STORED.where(messages.c.id.in_(run.numbers))).all()
+        last = next((row for row in found if row.id == run.numbers[-1]), None)
+        if verdict.action == "allow" or last is None:
+            return None
+        # An earlier run, of the same upload, may have taken some of them.
+        if any(row.status not in (None, "sample") for row in found):
+            return None
+        harmful = selection.is_abuse(verdict)
+        suggested = selection.likeliest(verdict, self._harmless, harmful)
+        chosen = Selection("run", verdict, urgency.base_priority(verdict), harmful, suggested)
+        if last.trainable:
+            chosen = replace(chosen, trainable=True, suggested=last.suggested)
+        judged = {"text": run.text, "verdict": vars(verdict)}
+        self._update(last.id, judged=judged, terms=" ".join(terms_of(run.text)))
+        self._queue(last._mapping, chosen)
+        others = [row.id for row in found if row is not last]
+        threads.link(self._connection, last.id, others, "run")
+        self._group(last._mapping, chosen)
+        return int(last.id)
+
+    def _take_again(self, earlier: Any, sent: Sent, chosen: Selection) -> Taken:
+        """A retry, a report of a post that was sent before, or an edit."""
+        was_queued, message = earlier.status not in (None, "sample"), dict(earlier._mapping)
+        if (earlier.original or earlier.text) == sent.text:
+            upheld = earlier.status == "decided" and earlier.harmful
+            news = sent.reported and not (earlier.reported or upheld)
+            if was_queued and not news:
+                return Taken(earlier.id)
+            if not chosen.is_open:
+                return Taken(threads.part_of(self._connection, earlier.id))
+            if not was_queued:
+                self._update(earlier.id, verdict=vars(chosen.verdict))
+            return self._place(message, chosen, "reported")
+        message |= (change := self._edited(earlier, sent, chosen))
+        self._update(earlier.id, **change)
+        if was_queued and not chosen.is_open:
+            # What was said before it was softened still has to be judged.
+            return Taken(earlier.id if earlier.status in WAITING else None)
+        if earlier.status == "sample" and not chosen.cause:
+            chosen = replace(chosen, cause="sample", base=0)
+        return self._place(message, chosen, "edited")
+
+    def _edited(self, earlier: Any, sent: Sent, chosen: Selection) -> dict[str, Any]:
+        new = message_row(sent, chosen.verdict, self._now)
+        before = {"text": earlier.original or earlier.text, "verdict": earlier.verdict}
+        edits = [*(earlier.edits or []), before | {"until": self._now}]
+        del edits[1 : 1 + max(0, len(edits) - limits.EDITS)]
+        softened = earlier.status not in (None, "sample") and not chosen.is_open
+        return {name: new[name] for name in ("text", "original", "verdict", "since", "deleted")} | {
+            "edits": edits,
+            "judged": (earlier.judged or before) if softened else None,
+            "terms": " ".join(terms_of(sent.message, *(edit["text"] for edit in edits))),
+            "aimed_at": earlier.aimed_at or sent.aimed_at,
+        }
+
+    def _place(self, message: Message, chosen: Selection, again: str = "") -> Taken:
+        connection, number = self._connection, message["id"]
+        if at_risk := threads.answered(connection, message):
+            base = urgency.base_priority(chosen.verdict, urgency.REPLY)
+            chosen = replace(chosen, cause="reply", base=base, chance=1)
+            threads.link(connection, at_risk, [number], "reply")
+        if chosen.cause:
+            self._queue(message, chosen, again)
+        if chosen.is_open:
+            self._group(message, chosen)
+            return Taken(number)
+        threads.keep_context(connection, message, queued=False)
+        if groups.is_mild(message) and (head := self._pile_on(message, chosen)):
+            return Taken(head)
+        if message["thread"] and message["writer"] and threads.is_short(message["text"]):
+            run = threads.run_up_to(connection, message)
+            if len(run) > 1:
+                text = " ".join(part["text"].strip() for part in run)
+                return Taken(run=Run([part["id"] for part in run], text))
+        return Taken()
+
+    def _pile_on(self, message: Message, chosen: Selection) -> int | None:
+        if not (head := groups.join_pile_on(self._connection, message)):
+            if not (found := groups.pile_on(self._connection, message)):
+                return None
+            queued, mild = found
+            if not queued:
+                self._queue(message, chosen.accused("pile-on", self._harmless))
+                queued = [message["id"]]
+            head = groups.form_pile_on(self._connection, queued, mild)
+            self.changed += queued
+        self.changed.append(head)
+        return head
+
+    def _group(self, message: Message, chosen: Selection) -> None:
+        connection = self._connection
+        if not (chosen.harmful and message["aimed_at"]) or groups.join_group(connection, message):
+            return
+        if found := groups.pile_on(connection, message):
+            groups.form_pile_on(connection, *found)
+        self.changed += found[0] if found else groups.form_raid(connection, message)
+
+    def _queue(self, message: Message, chosen: Selection, again: str = "") -> None:
+        """Makes the item, or brings up to date the one that the message has."""
+        connection, number = self._connection, message["id"]
+        row = item_row(message, chosen, self._now)
+        old = connection.execute(select(items).where(items.c.id == number)).first()
+        waited = old is not None and old.status in ("open", "escalated")
+        if old is None:
+            connection.execute(insert(items), row)
+            self._update(number, kept=True)
+        else:
+            row["reported"] |= old.reported
+            if again == "edited" and old.trainable and old.status in WAITING:
+                # Its first text was trainable and is gone, so the label is not of that message.
+                row["trainable"] = False
+            elif again == "reported" and not chosen.trainable:
+                row["trainable"] = old.trainable
+            if waited:
+                row |= {name: getattr(old, name) for name in ("status", "changed")}
+                row |= {
+                    "base": max(old.base, chosen.base),
+                    "at_risk": old.at_risk or row["at_risk"],
+                }
+                row["cause"] = old.cause if old.cause == "pile-on" else row["cause"]
+            elif old.status != "sample":
+                row["group_id"] = None
+                reopened = {"item": number, "kind": again, "time": self._now}
+                connection.execute(insert(actions), reopened | {"moderator": message["source"]})
+            connection.execute(update(items).where(items.c.id == number).values(row))
+        sizes = Counter([row["status"]])
+        sizes.subtract([old.status] if old else [])
+        sums.resize(connection, sizes)
+        self.changed.append(number)
+        if chosen.is_open:
+            threads.keep_context(connection, message, queued=True)
+            cases.gather(connection, row)
+        if chosen.verdict.dangers and not (old and waited and old.base >= urgency.DANGER):
+            alerts.of_danger(connection, row)
+
+    def _update(self, number: int, **change: Any) -> None:
+        self._connection.execute(update(messages).where(messages.c.id == number).values(change))

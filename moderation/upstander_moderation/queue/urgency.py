@@ -1,44 +1,28 @@
-"""Which messages need a person, and which come first.
-
-An item's priority is the sum of three parts, and each outweighs all that follow: danger, how often
-its target has been abused, and its harm.
-"""
+"""Which items come first. A priority is a band, which gives the reason, plus a score under 1."""
 
 from bisect import bisect_right
-from collections.abc import Collection
 from typing import Literal
 
 from upstander_detector.detector import Verdict
 
-Reason = Literal["danger", "repeated", "single"]
+Reason = Literal["danger", "reply", "repeated", "reported", "single"]
 
-DANGER, REPEATED = 100, 10
+DANGER, REPLY, REPEATED, REPORTED = 100, 50, 10, 5
+# Danger that is in no group, so that a raid on one person outranks no danger to another.
+ALONE = 10
+BANDS: dict[Reason, tuple[int, int]] = {
+    "danger": (DANGER, 2 * DANGER),
+    "reply": (REPLY, DANGER),
+    "repeated": (REPEATED, REPLY),
+    "reported": (REPORTED, REPEATED),
+    "single": (0, REPORTED),
+}
 # An item moves up in steps, so that a new message seldom has to re-rank all before it.
 REPEATS = (3, 6, 12, 24)
 
 
-def dangers(verdict: Verdict) -> dict[str, float]:
-    return verdict.dangers
-
-
-def needs_a_person(verdict: Verdict) -> bool:
-    return verdict.action != "allow" or bool(dangers(verdict))
-
-
-def suggestion(verdict: Verdict, harmless: Collection[str]) -> str:
-    """The likeliest label on the side that the action takes.
-
-    Harm that is spread over several labels can leave a harmless one the likeliest of all. And
-    someone who writes of hurting themselves is sent to a person without being called a bully.
-    """
-    harmful = verdict.accuses
-    side = [label for label in verdict.scores if (label not in harmless) == harmful]
-    return max(side, key=verdict.scores.__getitem__, default=verdict.label)
-
-
-def base_priority(verdict: Verdict) -> float:
-    found = dangers(verdict)
-    return DANGER + max(found.values()) if found else verdict.harm
+def base_priority(verdict: Verdict, band: int = 0) -> float:
+    return DANGER + max(verdict.dangers.values()) if verdict.dangers else band + verdict.harm
 
 
 def boost(messages: int) -> int:
@@ -47,4 +31,4 @@ def boost(messages: int) -> int:
 
 
 def reason(priority: float) -> Reason:
-    return "danger" if priority >= DANGER else "repeated" if priority >= REPEATED else "single"
+    return next(name for name, (lowest, _) in BANDS.items() if priority >= lowest)

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import watchfiles
+
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.choice import choice
-from upstander_common.formats.folders import MODEL, PERSONAL
+from upstander_common.formats.folders import MODEL
 from upstander_detector.evaluation.calibration import calibration_path
 from upstander_detector.model.personal_folder import in_place_of
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.scoring.model import Model, files_of
 
-_POLL_SECONDS = 0.5
+_QUIET_MILLISECONDS = 200
+_TICK_MILLISECONDS = 1_000
 _RETRY_SECONDS = 60
 
 _log = logging.getLogger("upstander.serve")
@@ -29,9 +32,11 @@ class LiveModel:
     `shared` is set, a site's personal model answers in place of the one that it was fitted to.
     """
 
-    def __init__(self, folder: Path, metrics: Metrics, shared: bool = False) -> None:
-        self._folder, self._metrics = folder, metrics
-        self._personal = [] if shared or folder.name != MODEL else [folder.parent / PERSONAL]
+    def __init__(
+        self, folder: Path, metrics: Metrics, shared: bool = False, public: Path | None = None
+    ) -> None:
+        self._folder, self._metrics, self._public = folder, metrics, public
+        self._shared = shared
         self._tried = self._stamp()
         self.model = self._load()
         self._announce()
@@ -68,18 +73,30 @@ class LiveModel:
             model.close()
 
     def _watch(self) -> None:
-        before = self._tried
-        while not self._closing.wait(_POLL_SECONDS):
+        """Wakes once files have stopped changing, and every second to look after the processes."""
+        # Folders are replaced whole, so it is their parents that are watched.
+        places = {self._folder.absolute().parent, calibration_path(self._folder).parent}
+        places = {place for place in (*places, self._folder) if place.is_dir()}
+        for _ in watchfiles.watch(
+            *places,
+            watch_filter=None,
+            step=_QUIET_MILLISECONDS,
+            stop_event=self._closing,
+            rust_timeout=_TICK_MILLISECONDS,
+            yield_on_timeout=True,
+            recursive=False,
+        ):
             self._retire()
             now = self._stamp()
             broken = (self.stale or not self.model.alive) and time.monotonic() >= self._retry_at
-            # Files that moved since the last look may still be being copied.
-            if now == before and (now != self._tried or broken):
+            if now != self._tried or broken:
                 self._reload(now)
-            before = now
 
     def _load(self) -> Model:
-        return Model(in_place_of(self._folder) if self._personal else self._folder, self._metrics)
+        return Model(self._answering(), self._metrics, self._public)
+
+    def _answering(self) -> Path:
+        return self._folder if self._shared else in_place_of(self._folder)
 
     def _reload(self, stamp: object) -> None:
         try:
@@ -122,8 +139,8 @@ class LiveModel:
 
     def _stamp(self) -> object:
         # A file can go between the listing and the look at it.
-        with suppress(OSError):
-            folders = (self._folder, *self._personal)
+        with suppress(OSError, UpstanderError):
+            folders = (self._folder, self._answering())
             found = [(path, path.stat()) for folder in folders for path in files_of(folder)]
             return [(path, s.st_ino, s.st_size, s.st_ctime_ns) for path, s in found]
         return None

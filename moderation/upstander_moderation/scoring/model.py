@@ -4,18 +4,23 @@ import asyncio
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from upstander_common.task import canonical
 from upstander_detector.detector import Explanation, Verdict
 from upstander_detector.evaluation.calibration import calibration_path
 from upstander_detector.load import read_model
+from upstander_detector.model import starters
 from upstander_moderation import limits
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.refusal import Refusal
+from upstander_moderation.scoring import companions
 from upstander_moderation.scoring.batcher import Batcher
-from upstander_moderation.scoring.worker import Worker
+from upstander_moderation.scoring.scored import Scored, with_second_reading
+from upstander_moderation.scoring.worker import COMPANION, Worker
 
 # At worst a byte is a token, and this many tokens take about a tenth of a second.
 _LONG_BYTES = 1_500
@@ -30,11 +35,12 @@ def files_of(folder: Path) -> list[Path]:
 class Model:
     """Explanations and long messages each have their own line, so neither holds up the rest."""
 
-    def __init__(self, folder: Path, metrics: Metrics) -> None:
+    def __init__(self, folder: Path, metrics: Metrics, public: Path | None = None) -> None:
+        """`public` is the starter that picks which decisions may enter a run."""
         # Most faults show without starting a process.
         self.name = read_model(folder).id
-        self.folder, self._worker = folder, Worker(folder, lines=3)
-        short, long, self._explainer = self._worker.lines
+        self.folder, self._worker = folder, Worker(folder, lines=5)
+        short, long, self._explainer, *spare = self._worker.lines
         try:
             about = self._worker.loaded()
         except BaseException:
@@ -45,6 +51,13 @@ class Model:
         self.calibration, self.calibrated = about.calibration, about.calibrated
         self._short = Batcher(partial(short.call, "predict"), metrics)
         self._long = Batcher(partial(long.call, "predict"), metrics)
+        self._public = public
+        folders = public, starters.folder_of(companions.MULTILINGUAL)
+        # Theirs are second opinions, which the metrics would count as verdicts given.
+        self._by_public, self._by_multilingual = (
+            Batcher(partial(line.call, COMPANION, other), Metrics())
+            for line, other in zip(spare, folders, strict=True)
+        )
         self._explanations = ThreadPoolExecutor(1)
         self._places = threading.Semaphore(limits.WAITING_EXPLANATIONS)
 
@@ -61,6 +74,21 @@ class Model:
         long = any(len(text.encode(errors="replace")) > _LONG_BYTES for text in texts)
         return await asyncio.wrap_future((self._long if long else self._short).submit(texts))
 
+    async def score(self, texts: Sequence[str]) -> list[Scored]:
+        """For the queue, which also asks the public model, and one that reads other languages."""
+        is_public = self._public == self.folder and not self.calibrated
+        others = self._by_public.submit(texts) if self._public and not is_public else None
+        own: list[Verdict] = await self.predict(texts)
+        public = await asyncio.wrap_future(others) if others else own if is_public else []
+        scores = [Scored(*pair) for pair in zip_longest(own, public)]
+        unread = [place for place, scored in enumerate(scores) if scored.unread]
+        if unread and companions.multilingual_model() not in (None, self.folder):
+            again = self._by_multilingual.submit([texts[place] for place in unread])
+            for place, second in zip(unread, await asyncio.wrap_future(again), strict=True):
+                verdict = with_second_reading(own[place], second, self.harmless)
+                scores[place] = replace(scores[place], verdict=verdict)
+        return scores
+
     async def explain(self, text: str, method: str) -> Explanation:
         if not self._places.acquire(blocking=False):
             waiting = limits.WAITING_EXPLANATIONS
@@ -71,7 +99,7 @@ class Model:
         return explanation
 
     def close(self) -> None:
-        self._short.close()
-        self._long.close()
+        for batcher in (self._short, self._long, self._by_public, self._by_multilingual):
+            batcher.close()
         self._worker.close()
         self._explanations.shutdown()

@@ -7,17 +7,22 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.detector import Detector
+from upstander_detector.detector import Detector, Verdict
 from upstander_detector.evaluation.calibration import Calibration
+from upstander_detector.scorer import open_model
 from upstander_moderation.refusal import Refusal, log_failure
 
 # Python's usual 5 ms would make a verdict wait that long each time that it needs the interpreter.
 _SWITCH_SECONDS = 0.0005
+
+COMPANION = "companion"
+"""Like "predict", but by the starter in a folder, which is loaded when it is first needed."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +116,18 @@ def _answer(detector: Detector, pipe: Connection) -> None:
             pipe.send(_attempt(detector, *pipe.recv()))
 
 
-def _attempt(detector: Detector, method: str, arguments: tuple[object, ...]) -> object:
+def _predict_with(folder: Path, texts: list[str]) -> list[Verdict]:
+    return _uncalibrated(folder).predict(texts)
+
+
+@cache
+def _uncalibrated(folder: Path) -> Detector:
+    return Detector(open_model(folder))
+
+
+def _attempt(detector: Detector, method: str, arguments: tuple[Any, ...]) -> object:
     try:
-        return getattr(detector, method)(*arguments)
+        return (_predict_with if method == COMPANION else getattr(detector, method))(*arguments)
     except UpstanderError as error:
         return error
     except Exception as error:

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
@@ -34,10 +34,16 @@ class Caller:
 
     name: str
     kind: Kind
+    lead: bool = False
+    space: str = ""
+
+    @property
+    def source(self) -> str:
+        return self.name if self.kind == "key" else ""
 
 
-TOKEN_HOLDER = Caller("(token)", "moderator")
-LOCAL_USER = Caller("(local)", "moderator")
+TOKEN_HOLDER = Caller("(token)", "moderator", lead=True)
+LOCAL_USER = Caller("(local)", "moderator", lead=True)
 
 
 class TooManyGuessesError(UpstanderError):
@@ -54,26 +60,36 @@ class Accounts:
         """Each account, and when it was made."""
         with self._database.read() as connection:
             rows = connection.execute(select(accounts).order_by(accounts.c.name))
-            return [(Caller(row.name, row.kind), row.created) for row in rows]
+            return [(_caller(row), row.created) for row in rows]
 
     def exist(self) -> bool:
         return self._database.exists and bool(self.all())
 
-    def add_moderator(self, name: str, password: str) -> None:
-        self._add(name, "moderator", _hashed(password))
+    def add_moderator(self, name: str, password: str, lead: bool = False) -> None:
+        self._add(name, "moderator", _hashed(password), lead=lead, space="")
 
-    def add_key(self, name: str) -> str:
+    def add_key(self, name: str, shares_with: str | None = None) -> str:
+        """Its authors, targets and threads are its own, unless it shares another key's."""
         key = f"upk_{secrets.token_urlsafe()}"
-        self._add(name, "key", _digest(key))
+        space = self.space_of(shares_with) if shares_with else _folded(name)
+        self._add(name, "key", _digest(key), lead=False, space=space)
         return key
+
+    def space_of(self, key: str) -> str:
+        for caller, _ in self.all():
+            if caller.source == _folded(key):
+                return caller.space
+        raise UpstanderError(f"there is no key {_folded(key)}.")
+
+    def set_lead(self, name: str, lead: bool) -> None:
+        with self._database.write(create=False) as connection:
+            _change_moderator(connection, _folded(name), lead=lead)
 
     def set_password(self, name: str, password: str) -> None:
         """It also signs them out everywhere, and forgives wrong guesses."""
         name, secret = _folded(name), _hashed(password)
-        theirs = update(accounts).where(accounts.c.name == name, accounts.c.kind == "moderator")
         with self._database.write(create=False) as connection:
-            if not connection.execute(theirs.values(hash=secret)).rowcount:
-                raise UpstanderError(f"there is no moderator {name}.")
+            _change_moderator(connection, name, hash=secret)
             connection.execute(delete(sessions).where(sessions.c.name == name))
             connection.execute(delete(guesses).where(guesses.c.name == _digest(name)))
 
@@ -85,8 +101,7 @@ class Accounts:
             if not (even_the_last or connection.execute(select(accounts)).first()):
                 raise UpstanderError(
                     f"{name} is the last account. With none and no token, whoever can reach the "
-                    "service on loopback, or through a proxy, can read the queue. Add another "
-                    "first, or give --last."
+                    "service on loopback can read the queue. Add another first, or give --last."
                 )
 
     def sign_in(self, name: str, password: str, address: str) -> str | None:
@@ -125,9 +140,9 @@ class Accounts:
         query = select(accounts).where(accounts.c.name.in_(signed_in) | (accounts.c.hash == digest))
         with self._database.read() as connection:
             row = connection.execute(query).first()
-        return Caller(row.name, row.kind) if row else None
+        return _caller(row) if row else None
 
-    def _add(self, name: str, kind: Kind, secret: str) -> None:
+    def _add(self, name: str, kind: Kind, secret: str, **more: object) -> None:
         name = _folded(name)
         if len(name) > _LONGEST_NAME or not _NAME.fullmatch(name):
             raise UpstanderError(
@@ -137,7 +152,17 @@ class Accounts:
             if connection.execute(select(accounts).where(accounts.c.name == name)).first():
                 raise UpstanderError(f"there is an account {name} already.")
             row = {"name": name, "kind": kind, "hash": secret, "created": time.time()}
-            connection.execute(insert(accounts), row)
+            connection.execute(insert(accounts), row | more)
+
+
+def _caller(row: Any) -> Caller:
+    return Caller(row.name, row.kind, row.lead, row.space)
+
+
+def _change_moderator(connection: Connection, name: str, **change: object) -> None:
+    theirs = update(accounts).where(accounts.c.name == name, accounts.c.kind == "moderator")
+    if not connection.execute(theirs.values(change)).rowcount:
+        raise UpstanderError(f"there is no moderator {name}.")
 
 
 def _count_guess(connection: Connection, name: str, address: str) -> None:

@@ -1,23 +1,37 @@
-"""Corrections: the labels that moderators gave, which the site's next run trains on."""
+"""Corrections: the labels that moderators gave, which teach the site's models."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
-from upstander_common.unit import author_unit, message_unit
+from upstander_moderation.store import audit
 from upstander_moderation.store.database import Database
+from upstander_moderation.store.marks import Keys, message_key, writer_of
 from upstander_moderation.store.tables import corrections
 
 _PAGE = 200
 _C = corrections.c
 _CURRENT = _C.current == true()
-_LISTED = select(_C.id, _C.time, _C.text, _C.author, _C.labels, _C.writer).where(_CURRENT)
+_ABOUT = _C["id", "time", "text", "author", "writer", "chance"]
+_LISTED = select(*_ABOUT, _C.labels).where(_CURRENT)
+_TRAINABLE = select(*_ABOUT, _C.run_labels).where(_C.run_labels.is_not(None))
+_COPY = ("message", "author", "text", "writer")
 
 
 @dataclass(frozen=True)
@@ -28,28 +42,14 @@ class Correction:
     author: str
     """A pseudonym, and empty unless the site's unit is the author."""
     labels: tuple[str, ...]
-    """A moderator gives one. A bare "this is harmful" fits several, the likeliest first."""
+    """The message has any one of them. Their order says nothing."""
     writer: str = ""
+    chance: float | None = None
+    """How likely the queue was to show this message to a moderator. None if it had no part."""
 
     @property
     def label(self) -> str:
         return self.labels[0]
-
-
-def message_key(text: str) -> bytes:
-    """What two texts share when training would take them for the same message."""
-    return hashlib.sha256(message_unit(text).encode()).digest()
-
-
-def folded(name: str | None) -> str:
-    """What two spellings of a person's name share."""
-    return author_unit((name or "").replace("\0", " "))
-
-
-def writer_of(name: str | None) -> str:
-    """What finds a person's rows when they ask to be erased, whatever the privacy unit."""
-    name = folded(name)
-    return name and hashlib.sha256(f"writer:{name}".encode()).hexdigest()[:32]
 
 
 class Store:
@@ -58,56 +58,93 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.database = Database.of(folder)
 
-    def put(self, text: str, labels: Sequence[str], author: str = "", name: str = "") -> Correction:
+    def put(
+        self, text: str, labels: Sequence[str], author: str = "", name: str = "", space: str = ""
+    ) -> Correction:
         """Replaces the message's earlier corrections, unless the last is just the more exact."""
-        row = _row(text, labels, author, writer_of(name))
-        same = _matching(row, "message", "author")
         with self.database.write() as connection:
-            last = connection.execute(_LISTED.where(*same).order_by(_C.id.desc())).first()
-            if last and set(json.loads(last.labels)) < set(labels):
-                return _correction(last)
+            keys = self.database.keys()
+            row = new_row(text, labels, labels, author, keys.seal(writer_of(name)), space)
+            same = [_C.message == row["message"], _C.author == author]
+            last = connection.execute(_TRAINABLE.where(*same).order_by(_C.id.desc())).first()
+            if last and set(json.loads(last.run_labels)) < set(labels):
+                return _correction(last, keys)
             connection.execute(delete(corrections).where(*same))
             added = insert(corrections).returning(*_LISTED.selected_columns)
-            return _correction(connection.execute(added, row).one())
+            return _correction(connection.execute(added, row).one(), keys)
 
     def newest(self, limit: int, before: int | None = None) -> list[Correction]:
-        query = _LISTED.where(_C.id < (before or 2**63 - 1)).order_by(_C.id.desc()).limit(limit)
-        with self.database.read() as connection:
-            return list(map(_correction, connection.execute(query)))
+        return self._page(_LISTED, limit, before)
 
     def __iter__(self) -> Iterator[Correction]:
-        """Newest first, a page at a time, so that a slow reader never locks a writer out."""
-        before = None
-        while self.database.exists and (page := self.newest(_PAGE, before)):
-            yield from page
-            before = page[-1].id
+        """All of them, newest first. They may teach only what stays at the site."""
+        return self._all(_LISTED)
+
+    def for_training(self) -> list[Correction]:
+        """Those that may enter a run, newest first, as if the others had never been made.
+
+        Guarantee: neither which are here nor their labels were chosen by anything that the site
+        fitted. `queue/selection.py` has the rule.
+        """
+        return list(self._all(_TRAINABLE))
 
     def count(self) -> int:
         with self.database.read() as connection:
             return connection.execute(select(func.count()).where(_CURRENT)).scalar_one()
 
-    def delete(self, number: int) -> int:
+    def delete(self, number: int, by: str = audit.COMMAND_LINE) -> int:
         """Those that it had replaced go too, so that no undo can bring one back."""
         if not 0 < number < 2**63:
             return 0
         with self.database.write(create=False) as connection:
             row = connection.execute(select(corrections).where(_CURRENT, _C.id == number)).first()
             if row:
-                connection.execute(delete(corrections).where(*_copies(row._mapping)))
+                connection.execute(delete(corrections).where(*_copies()), _copy(row._mapping))
+                audit.record(connection, by, "deleted corrections", f"correction {number}")
         return int(row is not None)
 
-    def delete_all(self) -> int:
+    def delete_all(self, by: str = audit.COMMAND_LINE) -> int:
         """Like `delete`, returns how many went."""
         with self.database.write(create=False) as connection:
             count = remove(connection, true())
+            audit.record(connection, by, "deleted corrections", f"all {count:,}")
         self.database.scrub()
         return count
 
+    def _all(self, query: Select[Any]) -> Iterator[Correction]:
+        """A page at a time, so that a slow reader never locks a writer out."""
+        before = None
+        while self.database.exists and (page := self._page(query, _PAGE, before)):
+            yield from page
+            before = page[-1].id
 
-def written_by(name: str, pseudonym: str) -> ColumnElement[bool]:
-    """A correction of format 1 has a pseudonym at most."""
-    by_name = (_C.writer == writer_of(name)) & (_C.writer != "")
-    return by_name | (_C.author == pseudonym) if pseudonym else by_name
+    def _page(self, query: Select[Any], limit: int, before: int | None) -> list[Correction]:
+        query = query.where(_C.id < (before or 2**63 - 1)).order_by(_C.id.desc()).limit(limit)
+        with self.database.read() as connection:
+            keys = self.database.keys()
+            return [_correction(row, keys) for row in connection.execute(query)]
+
+
+def new_row(
+    text: str,
+    labels: Sequence[str],
+    run_labels: Sequence[str] | None,
+    author: str,
+    writer: str,
+    space: str,
+) -> dict[str, Any]:
+    """`run_labels` are what a run trains on, or None if it may not. `writer` is sealed."""
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "text": text,
+        "author": author,
+        "labels": json.dumps(sorted(labels)),
+        "run_labels": run_labels and json.dumps(sorted(run_labels)),
+        "message": message_key(text),
+        "writer": writer,
+        "space": space,
+        "current": True,
+    }
 
 
 def remove(connection: Connection, condition: ColumnElement[bool]) -> int:
@@ -115,43 +152,37 @@ def remove(connection: Connection, condition: ColumnElement[bool]) -> int:
     return sum(gone.scalars())
 
 
-def record(
-    connection: Connection, action: int, text: str, label: str, author: str, writer: str
-) -> None:
-    """A decision's correction. It hides those of the very same text, until it is undone."""
-    row = _row(text, [label], author, writer)
-    connection.execute(update(corrections).where(*_copies(row)).values(current=False))
-    connection.execute(insert(corrections), row | {"action": action})
+def record(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """Decisions' corrections. Each hides those of the very same text, until it is undone."""
+    connection.execute(insert(corrections), rows)
+    _show_newest(connection, rows)
 
 
-def withdraw(connection: Connection, action: int) -> None:
-    taken = delete(corrections).where(_C.action == action).returning(corrections)
-    for row in connection.execute(taken).all():
-        newest = connection.scalar(select(func.max(_C.id)).where(*_copies(row._mapping)))
-        connection.execute(update(corrections).where(_C.id == newest).values(current=True))
+def withdraw(connection: Connection, actions: Sequence[int]) -> None:
+    taken = delete(corrections).where(_C.action.in_(actions)).returning(*_C[_COPY])
+    _show_newest(connection, connection.execute(taken).mappings().all())
 
 
-def _row(text: str, labels: Sequence[str], author: str, writer: str) -> dict[str, object]:
-    return {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "text": text,
-        "author": author,
-        "labels": json.dumps(list(labels)),
-        "message": message_key(text),
-        "writer": writer,
-        "current": True,
-    }
+def _show_newest(connection: Connection, rows: Sequence[Mapping[Any, Any]]) -> None:
+    if copies := list({tuple(copy.values()): copy for copy in map(_copy, rows)}.values()):
+        others = corrections.alias()
+        newest = select(func.max(others.c.id)).where(*_copies(others.c)).scalar_subquery()
+        shown = update(corrections).where(*_copies()).values(current=_C.id == newest)
+        connection.execute(shown, copies)
 
 
-def _matching(row: Any, *names: str) -> list[ColumnElement[bool]]:
-    return [_C[name] == row[name] for name in names]
-
-
-def _copies(row: Any) -> list[ColumnElement[bool]]:
+def _copies(columns: Any = _C) -> list[ColumnElement[bool]]:
     # The added nothing keeps SQLite off the writers' index, where all that have none are alike.
-    return [*_matching(row, "message", "author", "text"), _C.writer + "" == row["writer"]]
+    compared = [*columns[_COPY[:-1]], columns.writer + ""]
+    return [c == bindparam(f"same_{name}") for c, name in zip(compared, _COPY, strict=True)]
 
 
-def _correction(row: Sequence[Any]) -> Correction:
-    number, time, text, author, labels, writer = row
-    return Correction(number, time, text, author, tuple(json.loads(labels)), writer)
+def _copy(row: Mapping[Any, Any]) -> dict[str, Any]:
+    return {f"same_{name}": row[name] for name in _COPY}
+
+
+def _correction(row: Sequence[Any], keys: Keys) -> Correction:
+    number, time, text, author, writer, chance, labels = row
+    return Correction(
+        number, time, text, author, tuple(json.loads(labels)), keys.open(writer), chance
+    )

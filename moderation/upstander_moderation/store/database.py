@@ -1,26 +1,44 @@
 """Transactions on a folder's database, which is brought up to date when it is first used."""
 
+import sqlite3
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Literal, Self
 
-from sqlalchemy import URL, Connection, Engine, NullPool, StaticPool, create_engine, inspect
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    NullPool,
+    StaticPool,
+    create_engine,
+    delete,
+    insert,
+    inspect,
+)
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from upstander_common.errors import UpstanderError
-from upstander_common.settings import Settings
+from upstander_common.formats.stored import Format, Stored
+from upstander_moderation.store.marks import Keys
+from upstander_moderation.store.tables import settings
 
 FEEDBACK = "feedback.sqlite"
 MOVED = "feedback.moved.sqlite"
 LOCATION = "database.toml"
-FORMAT = 2
+FORMAT = Format.QUEUE.version
 
+_OLDEST_SQLITE = (3, 35)
 _PATIENCE_SECONDS = 60
+# Less than the others will wait, so that they outlast a writer whose machine has vanished.
+_SILENCE_SECONDS = 30
+_PROBE = "." * 65_536
 _WRITERS_LOCK = int.from_bytes(b"upstand")
 _SQLITE_SETUP = (
     "PRAGMA foreign_keys = ON",
@@ -36,20 +54,24 @@ _BEGIN = {
     ("sqlite", "write"): (*_SQLITE_SETUP, "BEGIN IMMEDIATE"),
     ("postgresql", "read"): ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",),
     ("postgresql", "write"): (
-        f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'",
+        # At any stricter level, a writer would not see what was done while it waited for its turn.
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+        f"SET LOCAL lock_timeout = '{_PATIENCE_SECONDS}s'; "
+        f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE_SECONDS}s'",
         f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})",
     ),
 }
 # Alembic keeps the migration that is running in a global.
 _migrating = threading.Lock()
+_emptiness = threading.RLock()
 
 
 class StoreError(UpstanderError):
     """The fault is the database's, and not the caller's."""
 
 
-class Location(Settings):
-    format: Literal[1] = 1
+class Location(Stored):
+    FORMAT = Format.DATABASE
     url: str
 
 
@@ -74,11 +96,18 @@ class Database:
     A SQLite file appears with the first write, so a service that stores nothing leaves nothing.
     """
 
-    def __init__(self, url: URL) -> None:
-        self.url = url
+    def __init__(self, folder: Path, url: URL | None = None) -> None:
+        """With no `url`, the folder's own file."""
+        url = url or URL.create("sqlite", database=str(folder / FEEDBACK))
+        self.folder, self.url = folder, url
         self.path = Path(str(url.database)) if url.drivername == "sqlite" else None
-        self._turn, self._current = threading.RLock(), False
+        self._turn, self._current = threading.RLock(), -1
         if self.path:
+            if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+                raise StoreError(
+                    f"the queue needs SQLite 3.35 or later, and this Python has "
+                    f"{sqlite3.sqlite_version}. Upgrade it, or give --database a PostgreSQL URL."
+                )
             # With no pool, a file that was restored or replaced is the one that is used.
             options = {"timeout": _PATIENCE_SECONDS, "isolation_level": None}
             self._engine = create_engine(url, poolclass=NullPool, connect_args=options)
@@ -86,8 +115,13 @@ class Database:
             self._engine = create_engine(
                 url.set(drivername="postgresql+psycopg"),
                 pool_pre_ping=True,
-                # A prepared plan would treat a rare word or name like a common one.
-                connect_args={"connect_timeout": 10, "prepare_threshold": None},
+                connect_args={
+                    "connect_timeout": 10,
+                    "keepalives_idle": 10,
+                    "tcp_user_timeout": 1_000 * _SILENCE_SECONDS,
+                    # A prepared plan would treat a rare word or name like a common one.
+                    "prepare_threshold": None,
+                },
                 client_encoding="utf8",
             )
         weakref.finalize(self, self._engine.dispose)
@@ -95,8 +129,8 @@ class Database:
     @classmethod
     def of(cls, folder: Path) -> Self:
         if (folder / LOCATION).exists():
-            return cls(parse_url(Location.read(folder / LOCATION).url))
-        return cls(URL.create("sqlite", database=str(folder / FEEDBACK)))
+            return cls(folder, parse_url(Location.read(folder / LOCATION).url))
+        return cls(folder)
 
     def __str__(self) -> str:
         return str(self.path or self.url.difference_update_query(["password"]))
@@ -105,12 +139,27 @@ class Database:
     def exists(self) -> bool:
         return self.path is None or self.path.exists()
 
+    def keys(self) -> Keys:
+        """Read afresh, since another process or a restore may have added one."""
+        return Keys(self.folder)
+
+    def check(self) -> None:
+        """Raises unless a change of some size could be stored now. It leaves nothing behind."""
+        if self.exists:
+            with self.write() as connection:
+                connection.execute(insert(settings), {"name": "probe", "value": _PROBE})
+                connection.execute(delete(settings).where(settings.c.name == "probe"))
+            return
+        nearest = next(folder for folder in Path(str(self.path)).parents if folder.exists())
+        with self._explained(), tempfile.TemporaryFile("w", dir=nearest) as file:
+            file.write(_PROBE)
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent view."""
         with self._explained():
             if not self.exists:
-                with self._turn, _transaction(self._empty, "read") as connection:
+                with _emptiness, _transaction(_empty(), "read") as connection:
                     yield connection
                 return
             self._bring_up_to_date()
@@ -123,13 +172,13 @@ class Database:
         with self._explained(), self._turn:
             if self.path and not self.exists:
                 if not create:
-                    with self._empty.connect() as connection:
+                    with _emptiness, _empty().connect() as connection:
                         connection.exec_driver_sql("BEGIN")
                         yield connection
                     return
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.path.touch(mode=0o600)
-                self._current = False
+                self._current = -1
             self._bring_up_to_date()
             with _transaction(self._engine, "write") as connection:
                 yield connection
@@ -148,25 +197,21 @@ class Database:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
                 connection.exec_driver_sql("VACUUM" if self.path else "VACUUM (ANALYZE)")
 
-    @cached_property
-    def _empty(self) -> Engine:
-        options = {"check_same_thread": False, "isolation_level": None}
-        engine = create_engine("sqlite://", poolclass=StaticPool, connect_args=options)
-        with _transaction(engine, "write") as connection:
-            _migrate(connection)
-        return engine
-
     def _bring_up_to_date(self) -> None:
-        if self._current:
+        # A file can be replaced by an older one, or be one that another process has only touched.
+        file = self.path.stat().st_ino if self.path else 0
+        if self._current == file:
             return
         with _transaction(self._engine, "read") as connection:
             found = _format(connection)
-        if found > FORMAT:
-            raise StoreError(f"{self} has format {found}. Upgrade Upstander.")
+        try:
+            Format.QUEUE.check(found, self)
+        except UpstanderError as error:
+            raise StoreError(str(error)) from None
         if found < FORMAT:
             with _transaction(self._engine, "write") as connection:
-                _migrate(connection)
-        self._current = True
+                _migrate(connection, self.keys())
+        self._current = file
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -179,6 +224,16 @@ class Database:
                 else "Check that the server is running, and the URL's user, password and name."
             )
             raise StoreError(f"{self} cannot be used ({_cause(error)}). {advice}") from None
+
+
+@cache
+def _empty() -> Engine:
+    """What stands in for a file that does not exist yet. Nothing is ever committed to it."""
+    options = {"check_same_thread": False, "isolation_level": None}
+    engine = create_engine("sqlite://", poolclass=StaticPool, connect_args=options)
+    with _transaction(engine, "write") as connection:
+        _migrate(connection, None)
+    return engine
 
 
 @contextmanager
@@ -200,11 +255,13 @@ def _format(connection: Connection) -> int:
     return int(str(revision))
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, keys: Keys | None) -> None:
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(
+        attributes={"connection": connection, "keys": keys, "found": _format(connection)}
+    )
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     with _migrating:

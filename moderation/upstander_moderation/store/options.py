@@ -1,5 +1,6 @@
-"""What the operator has chosen. It is kept in the database, so that every process agrees."""
+"""What every process must agree on: the operator's choices, and a little of the service's state."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select
@@ -14,6 +15,15 @@ class Options:
     sample: float = limits.SAMPLE_SHARE
     webhook: str = ""
     webhook_secret: str = ""
+    webhook_gone: bool = False
+    webhook_resumes: float = 0
+    """When the platform asked to hear again."""
+    origins: Sequence[str] = ()
+    """Names this queue, and each that was merged into it."""
+    swept: float = 0
+    """What the clock said when expired messages were last deleted."""
+    long_gap: float = 0
+    """What it said after the last long gap between two sweeps."""
 
 
 def options(connection: Connection) -> Options:

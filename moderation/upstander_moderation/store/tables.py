@@ -1,6 +1,8 @@
 """The schema as it is now. `migrations/` makes it, and a test holds the two together.
 
-Times are seconds since 1970. In `items` and `targets`, names are folded so that they compare.
+Times are seconds since 1970. A `source` is the key that sent a message, and a `space` is the keys
+that share their people and threads. Both are empty for what came with no key. Outside `messages`'
+own `author` and `target`, names are folded so that they compare.
 """
 
 from typing import Any
@@ -37,6 +39,8 @@ class Words(TypeDecorator[str]):
 # SQLite numbers rows itself only in a column of exactly this type, which has 64 bits there.
 Id = BigInteger().with_variant(Integer, "sqlite")
 
+Details = JSON(none_as_null=True)
+
 metadata = MetaData()
 
 
@@ -58,29 +62,36 @@ def _owner(column: str) -> ForeignKey:
     return ForeignKey(column, ondelete="CASCADE")
 
 
+# `writer` is a sealed mark. `run_labels` is null for a correction that may not enter a run.
 corrections = _numbered(
     "corrections",
     *_required(time=Words, text=Words, author=Words, labels=Words, message=LargeBinary),
-    *_required(writer=Words, current=Boolean),
-    *_optional(action=Id),
+    *_required(writer=Words, current=Boolean, space=Words),
+    *_optional(action=Id, run_labels=Words, chance=Double),
     Index("corrections_current", "current", "id"),
     Index("corrections_message", "message", "author"),
     Index("corrections_writer", "writer"),
     Index("corrections_action", "action"),
 )
 
-# What was sent, and the verdict on it. A message that is no item is there to show a thread.
+# What was sent, and the verdict on it. One that is not `kept` is no item, and may become context.
 # `text` is as its readers saw it, and `original` is as it was sent, where the two differ.
+# `writer`, `aliases` and `aimed_at` are the folded author, their names, and the target.
+# `judged` is the text and verdict that it was queued for, where those are not its own.
+# Its age counts from `since`. It is `erased` if only a case keeps it from an erasure.
 messages = _numbered(
     "messages",
-    *_required(text=Words, verdict=JSON, written=Double, received=Double),
-    *_required(writer=Words, kept=Boolean),
+    *_required(text=Words, verdict=JSON, written=Double, received=Double, since=Double),
+    *_required(writer=Words, kept=Boolean, source=Words, space=Words, terms=Words),
+    *_required(deleted=Boolean, erased=Boolean),
     *_optional(identity=LargeBinary, external_id=Words, author=Words, target=Words),
     *_optional(thread=Words, url=Words, time=Words, author_name=Words, original=Words),
-    Index("messages_identity", "identity", unique=True),
-    Index("messages_thread", "thread", "written", "id"),
-    Index("messages_age", "kept", "received"),
+    *_optional(aliases=Words, aimed_at=Words, edits=Details, judged=Details),
+    Index("messages_identity", "identity", "source", unique=True),
+    Index("messages_thread", "thread", "space", "written", "id"),
+    Index("messages_age", "kept", "since"),
     Index("messages_writer", "writer"),
+    Index("messages_aimed", "aimed_at", "space", "written"),
 )
 
 # All that is ranked or filtered, apart from the text so that a million rows stay quick to walk.
@@ -90,23 +101,49 @@ items = Table(
     Column("id", Id, _owner("messages.id"), primary_key=True, autoincrement=False),
     *_required(status=Words, base=Double, priority=Double, harmful=Boolean, sampled=Boolean),
     *_required(verdict=Words, suggested=Words, label=Words, written=Double, changed=Double),
-    *_optional(author=Words, target=Words, thread=Words),
+    *_required(space=Words, cause=Words, reported=Boolean, at_risk=Boolean, trainable=Boolean),
+    *_optional(author=Words, target=Words, thread=Words, chance=Double, group_id=Id, case_id=Id),
     Index("items_urgency", "status", desc("priority"), "id"),
     Index("items_label", "label", "status", desc("priority"), "id"),
     Index("items_author", "author", "status", desc("priority"), "id"),
     Index("items_target", "target", "status", desc("priority"), "id"),
     Index("items_thread", "thread", "status", desc("priority"), "id"),
+    Index("items_group", "group_id", "status", desc("priority"), "id"),
     Index("items_changed", "status", "changed"),
-    Index("items_pattern", "target", "harmful", "author", "written"),
+    Index("items_pattern", "target", "space", "harmful", "author", "written"),
+    Index("items_case", "case_id"),
 )
 
+# The messages that an item is shown with: those `near` it in its thread, each `reply` to someone
+# at risk, and the other parts of a `run` or a `pile-on`. Only the last count against a `target`.
+context = Table(
+    "context",
+    metadata,
+    Column("item", Id, _owner("items.id"), primary_key=True),
+    Column("message", Id, _owner("messages.id"), primary_key=True),
+    *_required(role=Words),
+    *_optional(space=Words, target=Words, author=Words, written=Double),
+    Index("context_message", "message"),
+    Index("context_pile", "target", "space"),
+)
+
+# Those of one `batch` were done together, and are undone together.
 actions = _numbered(
     "actions",
     Column("item", Id, _owner("items.id"), nullable=False),
     *_required(kind=Words, moderator=Words, time=Double),
-    *_optional(label=Words, request=Words),
+    *_optional(label=Words, request=Words, batch=Words),
     Index("actions_item", "item"),
+    Index("actions_batch", "batch"),
 )
+
+cases = _numbered("cases", *_required(space=Words, opened=Double), *_optional(subject=Words))
+notes = _numbered(
+    "notes",
+    Column("case_id", Id, _owner("cases.id"), nullable=False),
+    *_required(item=Id, batch=Words, moderator=Words, time=Double, text=Words),
+)
+audit = _numbered("audit", *_required(time=Double, moderator=Words, event=Words, detail=Words))
 
 # Sums over `items`, kept up with each change since counting a million rows takes too long.
 counts = Table(
@@ -116,6 +153,7 @@ targets = Table(
     "targets",
     metadata,
     Column("name", Words, primary_key=True),
+    Column("space", Words, primary_key=True),
     *_required(messages=Integer, authors=Integer, first=Double, last=Double),
     Index("targets_messages", "messages", "last"),
 )
@@ -141,11 +179,20 @@ deliveries = _numbered(
     Index("deliveries_item", "item", "id"),
 )
 
+# Each address, with how many `dangers` and `cases` it has yet to hear of, and the first's `item`.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("url", Words, primary_key=True),
+    *_required(dangers=Integer, cases=Integer, due=Double, attempts=Integer),
+    *_optional(item=Id, problem=Words),
+)
+
 accounts = Table(
     "accounts",
     metadata,
     Column("name", Words, primary_key=True),
-    *_required(kind=Words, hash=Words, created=Double),
+    *_required(kind=Words, hash=Words, created=Double, lead=Boolean, space=Words),
 )
 sessions = Table(
     "sessions",

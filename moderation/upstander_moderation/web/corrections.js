@@ -1,12 +1,14 @@
 // The corrections that are stored, to read, export and delete.
 
-import { messageText } from "./card.js";
-import { button, byId, counted, element, figure, moment, spoken } from "./dom.js";
+import { labelWords, messageText } from "./card.js";
+import { button, byId, counted, element, figure, moment } from "./dom.js";
 import { attempt, say } from "./notices.js";
-import { call, send } from "./service.js";
+import * as outbox from "./outbox.js";
+import { call, download } from "./service.js";
 import { veiled } from "./veil.js";
 
 const PAGE = 50;
+const UNDO_SECONDS = 10;
 
 export class Corrections {
   #total = 0;
@@ -15,11 +17,12 @@ export class Corrections {
   constructor(setup) {
     this.setup = setup;
     byId("use").textContent = setup.trains
-      ? "They stay on this site, and join its next run"
+      ? "They stay on this site, and teach its models"
       : "They stay on this machine, and no run trains on them";
-    byId("older").onclick = attempt(() => this.#more());
-    byId("export").onclick = attempt(download);
-    byId("delete-all").onclick = attempt(() => this.#deleteAll());
+    byId("older").onclick = attempt(() => this.#more(), "view");
+    byId("export").onclick = attempt(() => download("v1/feedback.csv", "corrections.csv"), "export");
+    byId("delete-all").hidden = !setup.lead;
+    byId("delete-all").onclick = attempt(() => this.#deleteAll(), "delete");
   }
 
   async count() {
@@ -38,38 +41,43 @@ export class Corrections {
   async #more() {
     const before = this.#oldest ? `&before=${this.#oldest}` : "";
     const { corrections } = await call("GET", `v1/feedback?limit=${PAGE + 1}${before}`);
-    const rows = corrections.slice(0, PAGE).map((correction) => this.#row(correction));
+    const going = new Set(outbox.pending().map((change) => change.correction));
+    const rows = corrections.slice(0, PAGE).filter(({ id }) => !going.has(id)).map((correction) => this.#row(correction));
     byId("stored-items")[before ? "append" : "replaceChildren"](...rows);
     if (before) rows[0]?.focus();
     this.#oldest = corrections[PAGE - 1]?.id;
     byId("older").hidden = corrections.length <= PAGE;
   }
 
-  #row({ id, time, text, label }) {
+  #row({ id, time, text, labels }) {
     const message = messageText(text);
-    const remove = attempt(async () => {
-      // A correction that someone else has deleted is just as gone.
-      await call("DELETE", `v1/feedback/${id}`).catch((error) => {
-        if (error.status !== 404) throw error;
-      });
-      (row.nextElementSibling ?? byId("corrections-view")).focus();
-      row.remove();
-      await this.count();
-      say("Deleted.");
-    }, `correction ${id}`);
     const row = element(
       "li",
       { className: "card", tabIndex: -1 },
       element(
         "div",
         { className: "verdict" },
-        element("h3", {}, spoken(label)),
+        element("h3", {}, labels.map((label) => labelWords(label, this.setup)).join(" or ")),
         element("span", { className: "quiet" }, moment(time)),
-        button("Delete", remove, "danger harm"),
+        this.setup.lead && button("Delete", () => this.#delete(id, row), "danger harm"),
       ),
-      this.setup.harmless.includes(label) ? message : veiled(message),
+      labels.every((label) => this.setup.harmless.includes(label)) ? message : veiled(message),
     );
     return row;
+  }
+
+  /** What is deleted is gone for good, so the page waits a little before it asks. */
+  async #delete(id, row) {
+    const answer = outbox.post({ kind: "delete", correction: id, path: `v1/feedback/${id}`, delay: UNDO_SECONDS });
+    const undo = button("Undo", answer.cancel, "harm");
+    const stub = element("li", { className: "card" }, element("div", { className: "verdict" }, "Deleted.", undo));
+    row.replaceWith(stub);
+    undo.focus();
+    const deleted = await answer;
+    const focused = stub.contains(document.activeElement);
+    const next = deleted ? (stub.nextElementSibling ?? byId("corrections-view")) : row;
+    stub.replaceWith(...(deleted ? [] : [row]));
+    if (focused) next.focus();
   }
 
   async #deleteAll() {
@@ -80,11 +88,4 @@ export class Corrections {
     await this.show();
     say(`Deleted ${counted(deleted, "correction")}.`);
   }
-}
-
-// A plain link could not carry the token.
-async function download() {
-  const href = URL.createObjectURL(await (await send("GET", "v1/feedback.csv")).blob());
-  element("a", { href, download: "corrections.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -2,6 +2,8 @@
 
 const DOUBLE_TAP_MS = 400;
 
+const drawn = new WeakMap();
+
 export const byId = (id) => document.getElementById(id);
 
 /** A child that is false, null or empty is left out. */
@@ -10,6 +12,19 @@ export function element(tag, properties, ...children) {
   node.append(...children.filter(Boolean));
   return node;
 }
+
+/** Draws a part again only if its `data` has changed. A link that had the focus gets it back. */
+export function renew(node, data, children) {
+  const key = JSON.stringify(data);
+  if (drawn.get(node) === key) return;
+  drawn.set(node, key);
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  node.replaceChildren(...children().filter(Boolean));
+  const same = [...node.querySelectorAll("a")].find(({ href }) => href === focused.href);
+  if (focused) (same ?? node.closest("[tabindex]")).focus({ preventScroll: true });
+}
+
+export const sentence = (words) => words.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 
 export const button = (words, onclick, className = "") =>
   element("button", { type: "button", onclick, className }, words);

@@ -10,23 +10,23 @@ const LONGEST_WAIT_SECONDS = 30;
 export class Explainer {
   #busy = false;
   #failures = new WeakMap();
-  #settled = new WeakSet();
+  #done = new WeakSet();
 
-  /** `wanted` gives the items and their cards, the next to explain first. */
+  /** `wanted` gives the texts and their cards, the next to explain first. */
   constructor(wanted, harmless) {
     Object.assign(this, { wanted, harmless });
   }
 
   /** A moderator who moves on never waits behind a backlog, since only one is asked for. */
   async next() {
-    const found = this.wanted().find(([, node]) => !this.#settled.has(node));
+    const found = this.wanted().find(([, node]) => !this.#done.has(node));
     if (this.#busy || !found) return;
-    const [item, node] = found;
+    const [text, node] = found;
     this.#busy = true;
-    this.#settled.add(node);
+    this.#done.add(node);
     try {
-      const explanation = await call("POST", "v1/explain", { text: item.message });
-      show(node, item.message, explanation, this.harmless);
+      const explanation = await call("POST", "v1/explain", { text });
+      show(node, text, explanation, this.harmless);
     } catch (error) {
       const again = error.status !== 400;
       node.querySelector(".drivers").textContent =
@@ -41,7 +41,7 @@ export class Explainer {
     const failures = this.#failures.get(node) ?? 0;
     this.#failures.set(node, failures + 1);
     await pause(Math.min(2 ** failures, LONGEST_WAIT_SECONDS));
-    this.#settled.delete(node);
+    this.#done.delete(node);
     this.next();
   }
 }

@@ -6,17 +6,20 @@ import { call, send } from "./service.js";
 
 let lastFile = null;
 let uploading = null;
+/** Whether the file options are still those of the last file. */
+let optionsUsed = false;
 
 /** The box is emptied at once and keeps the focus, so the next message can be typed meanwhile. */
 async function paste(onPasted) {
   const box = byId("message");
   const message = { text: box.value, author: byId("author").value };
-  box.value = "";
+  box.value = byId("author").value = "";
   box.focus();
   try {
     await onPasted(await call("POST", "review/message", message));
   } catch (error) {
     box.value = [message.text, box.value].filter(Boolean).join("\n");
+    byId("author").value ||= message.author;
     throw error;
   }
 }
@@ -37,10 +40,16 @@ function showProgress({ done, rows }) {
   byId("scoring").hidden = false;
 }
 
-function outcome({ queued, left_out, rows, done }) {
+function outcome({ queued, left_out, rows, done, columns, notes }) {
   const left = Object.entries({ ...left_out, "after the stop": rows - done });
   const reasons = left.filter(([, count]) => count).map(([reason, count]) => `${figure(count)} ${reason}`);
-  return `Added ${counted(queued, "message")}.${reasons.length ? ` Left out: ${reasons.join(", ")}.` : ""}`;
+  const read = Object.entries(columns).map(([role, names]) => `the ${role} from “${names.join("” or “")}”`);
+  return [
+    `Added ${counted(queued, "message")}.`,
+    reasons.length && `Left out: ${reasons.join(", ")}.`,
+    read.length && `Read ${read.join(", and ")}.`,
+    ...notes,
+  ].filter(Boolean).join(" ");
 }
 
 async function upload(file, setup, onUploaded) {
@@ -50,7 +59,9 @@ async function upload(file, setup, onUploaded) {
     throw new Error(`A file may have ${counted(setup.upload_bytes, "byte")}. Split it.`);
   }
   const query = new URLSearchParams([...new FormData(byId("reread")), ["name", file.name]]);
+  const began = performance.now();
   let last = null;
+  optionsUsed = true;
   uploading = new AbortController();
   say(`Reading ${file.name}…`);
   try {
@@ -66,7 +77,7 @@ async function upload(file, setup, onUploaded) {
   } finally {
     uploading = null;
     byId("scoring").hidden = true;
-    if (last) await onUploaded();
+    if (last) await onUploaded(began);
     say(last ? outcome(last) : "");
   }
 }
@@ -77,11 +88,13 @@ export function acceptMessages(setup, onPasted, onUploaded) {
     if (!byId("file").files.length) return;
     [lastFile] = byId("file").files;
     byId("file").value = ""; // Otherwise choosing the same file again would do nothing.
+    if (optionsUsed) for (const field of byId("reread").querySelectorAll("input")) field.value = "";
     uploadLast();
   };
   byId("author").required = setup.by_author;
   byId("paste").onsubmit = attempt(() => paste(onPasted), "paste");
   byId("reread").onsubmit = uploadLast;
+  byId("reread").oninput = () => (optionsUsed = false);
   byId("stop").onclick = () => uploading?.abort();
   byId("file").onchange = chosen;
   chosen(); // A file can be chosen before this script has run.

@@ -1,6 +1,6 @@
-// What the foot of the page says. A problem stays until it is put right or closed.
+// What the foot of the page says. A problem stays until it stops being true, or is closed.
 
-import { button, byId, element } from "./dom.js";
+import { button, byId, element, sentence } from "./dom.js";
 
 const shown = new Map();
 
@@ -8,9 +8,10 @@ export function say(words) {
   byId("status").textContent = words;
 }
 
-/** One problem is shown for each `topic`, which by default is its words. */
+/** One problem is shown for each `topic`. That the service does not answer is always one topic. */
 export function complain(error, topic = error.message) {
-  const words = error.message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+  if (error.unanswered) topic = "unanswered";
+  const words = sentence(error.message);
   if (shown.get(topic)?.firstChild.textContent === words) return;
   withdraw(topic);
   const close = button("Close", () => {

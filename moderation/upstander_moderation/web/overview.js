@@ -1,6 +1,7 @@
 // Is it working? The backlog, and how the verdicts stood up to moderators.
 
-import { byId, counted, duration, element, figure } from "./dom.js";
+import { filterLink } from "./card.js";
+import { byId, counted, duration, element, figure, renew } from "./dom.js";
 
 const GROUPS = {
   flag: "Flagged",
@@ -11,18 +12,24 @@ const GROUPS = {
 
 const share = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}% (${figure(part)})` : "–");
 
-export function showSummary({ backlog, outcomes, webhook, keep_days, sample_share }) {
+const listed = (outcome, words) => (words === "–" ? words : filterLink({ status: "decided", outcome }, words));
+
+function delivery(name, noun, { waiting, problem }) {
+  return problem ? `${name}: ${counted(waiting, noun)} not sent (${problem}).` : `${name}: working.`;
+}
+
+export function showSummary({ backlog, outcomes, webhook, alerts, keep_days, sample_share }, { fetch_languages }) {
   const { decided, overruled } = outcomes.flag;
   const tiles = {
     Waiting: figure(backlog.open),
-    "Threats and self-harm": figure(backlog.danger),
+    "Threats and people at risk": figure(backlog.danger),
     "Longest wait": backlog.oldest ? duration(backlog.oldest, Date.now()) : "–",
-    "Flags overruled": share(overruled, decided),
-    "Missed, in the sample": share(outcomes.sample.harmful, outcomes.sample.decided),
+    "Flags overruled": listed("overruled", share(overruled, decided)),
+    "Missed, in the sample": listed("missed", share(outcomes.sample.harmful, outcomes.sample.decided)),
   };
   const tile = ([name, value]) =>
     element("div", { className: "panel" }, element("dt", { className: "quiet" }, name), element("dd", {}, value));
-  byId("tiles").replaceChildren(...Object.entries(tiles).map(tile));
+  renew(byId("tiles"), [backlog, outcomes, tiles["Longest wait"]], () => Object.entries(tiles).map(tile));
 
   const row = ([group, name]) => {
     const { decided, harmful, overruled } = outcomes[group];
@@ -31,10 +38,11 @@ export function showSummary({ backlog, outcomes, webhook, keep_days, sample_shar
   };
   byId("outcomes").replaceChildren(...Object.entries(GROUPS).map(row));
 
-  const failing = webhook?.problem ? `, and the oldest failed (${webhook.problem})` : "";
   byId("facts").textContent = [
-    `Messages are deleted after ${counted(keep_days, "day")}.`,
+    `Messages are deleted after ${counted(keep_days, "day")}, but not cases or undecided danger.`,
     `The sample takes ${figure(100 * sample_share)}% of allowed messages.`,
-    webhook ? `Webhook: ${counted(webhook.waiting, "report")} to send${failing}.` : "No webhook is set.",
+    backlog.unread && !fetch_languages ? `Allowed unread, for their language: ${counted(backlog.unread, "message")}.` : "",
+    alerts ? delivery("Alerts", "alert", alerts) : "Nobody is alerted to danger until the operator runs upstander alerts add.",
+    webhook ? delivery("Webhook", "report", webhook) : "No webhook is set.",
   ].join(" ");
 }

@@ -1,18 +1,27 @@
 // Calls to the service, and signing in when it asks.
 
-import { byId, pause } from "./dom.js";
+import { byId, element, pause, sentence } from "./dom.js";
+import { withdraw } from "./notices.js";
 
 const PATIENCE = 30;
+const SETUP = "review/setup";
+// What a proxy says when the service did not answer it.
+const UNANSWERED = [502, 504];
 
 let asking = null;
 
-async function request(method, path, body, options) {
-  const headers = sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {};
+const unanswered = () =>
+  Object.assign(new Error("The service does not answer. Is upstander serve still running?"), { unanswered: true });
+
+async function request(method, path, body, { token = sessionStorage.token, ...options } = {}) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const encoded = body instanceof Blob ? body : JSON.stringify(body);
-  return fetch(path, { method, headers, body: encoded, ...options }).catch((error) => {
-    if (error.name === "AbortError") throw error;
-    throw new Error("The service does not answer. Is upstander serve still running?");
+  const response = await fetch(path, { method, headers, body: encoded, ...options }).catch((error) => {
+    throw error.name === "AbortError" ? error : unanswered();
   });
+  if (UNANSWERED.includes(response.status)) throw unanswered();
+  withdraw("unanswered");
+  return response;
 }
 
 async function refusal(response) {
@@ -29,22 +38,24 @@ async function credential(form) {
   return (await response.json()).token;
 }
 
-/** Whoever was here before, another person gets a fresh page. */
+/** A token is kept only once it has opened the page. Another person gets a fresh page. */
 function signIn() {
   const dialog = byId("sign-in");
-  const warn = (words) => (byId("refused").textContent = words[0].toUpperCase() + words.slice(1));
   asking ??= new Promise((resolve) => {
     dialog.onsubmit = async (event) => {
       event.preventDefault();
       try {
-        sessionStorage.token = await credential(event.target);
-        const response = await request("GET", "review/setup");
+        const token = await credential(event.target);
+        const response = await request("GET", SETUP, undefined, { token });
         if (response.status === 401) throw new Error("That token was not accepted.");
+        if (response.status === 403) throw new Error("That is a platform's key. Sign in as a moderator.");
         if (!response.ok) throw await refusal(response);
         const { moderator } = await response.json();
-        if ((sessionStorage.moderator ?? moderator) !== moderator) return startAfresh(sessionStorage.token);
+        if ((sessionStorage.moderator ?? moderator) !== moderator) return startAfresh(token);
+        sessionStorage.token = token;
       } catch (error) {
-        return warn(error.message);
+        byId("refused").textContent = sentence(error.message);
+        return;
       }
       event.target.reset();
       byId("refused").textContent = "";
@@ -64,8 +75,9 @@ function startAfresh(token) {
   location.reload();
 }
 
+/** This browser forgets the session, even if the service cannot be told. */
 export async function signOut() {
-  await call("DELETE", "v1/session");
+  await request("DELETE", "v1/session").catch(() => {});
   startAfresh();
 }
 
@@ -75,10 +87,18 @@ export async function send(method, path, body, options) {
     const { token } = sessionStorage;
     const response = await request(method, path, body, options);
     if (response.ok) return response;
-    if (response.status === 401) token === sessionStorage.token && (await signIn());
+    const isKey = response.status === 403 && path === SETUP && token;
+    if (response.status === 401 || isKey) token === sessionStorage.token && (await signIn());
     else if (response.status === 429 && tries < PATIENCE) await pause(1);
     else throw await refusal(response);
   }
 }
 
 export const call = async (...details) => (await send(...details)).json();
+
+// A plain link could not carry the token.
+export async function download(path, name) {
+  const href = URL.createObjectURL(await (await send("GET", path)).blob());
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -12,7 +12,7 @@ from upstander import Detector
 from upstander.sites.moderation import feedback_of
 from upstander_moderation.http import service
 from upstander_moderation.metrics import Metrics
-from upstander_moderation.queue import intake
+from upstander_moderation.queue import selection
 from upstander_moderation.scoring.live import LiveModel
 
 
@@ -34,7 +34,7 @@ def detector(model):
 @pytest.fixture(scope="package")
 def running(model):
     metrics = Metrics()
-    with closing(LiveModel(model, metrics)) as live:
+    with closing(LiveModel(model, metrics, public=model)) as live:
         yield live, metrics
 
 
@@ -62,7 +62,7 @@ def listen():
 def start(running, listen, tmp_path, monkeypatch):
     """The service, with the model's processes shared, and no message drawn for the sample."""
     live, metrics = running
-    monkeypatch.setattr(intake._random, "random", lambda: 0.999)
+    monkeypatch.setattr(selection, "_draw", lambda _: 0.999)
 
     def start(kept=tmp_path, **settings):
         listening = service.Listening(**settings)

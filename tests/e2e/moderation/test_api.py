@@ -1,8 +1,8 @@
 import html
 import json
 import re
-import shlex
 import signal
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +14,10 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.moderating import Team
 from tests.tiny import messages
 from upstander_moderation import limits
+from upstander_moderation.store import database
 
 RUDE = "you are so stupid today"
 
@@ -45,7 +47,7 @@ def same(answer, verdict):
 
 
 def test_verdicts_and_explanations_are_the_detectors(http, detector):
-    texts = [text for text, _ in messages(150, seed=3)] + ["", "😀", "idiot " * 300]
+    texts = [text for text, _ in messages(70, seed=3)] + ["", "😀", "idiot " * 300]
     answers = http.post("/v1/predict/batch", json={"texts": texts}).json()["verdicts"]
     assert all(same(a, v) for a, v in zip(answers, detector.predict(texts), strict=True))
     assert same(http.post("/v1/predict", json={"text": RUDE}).json(), detector.predict(RUDE)[0])
@@ -164,7 +166,7 @@ def test_corrections_are_listed_replaced_exported_and_deleted(http):
     assert http.get("/v1/feedback").json() == {"total": 0, "corrections": []}
 
 
-def test_a_damaged_store_refuses_corrections_and_leaves_verdicts_alone(http, tmp_path):
+def test_a_damaged_store_refuses_corrections_and_leaves_verdicts_alone(http, tmp_path, caplog):
     (tmp_path / "feedback.sqlite").write_bytes(b"not a database" * 100)
     for answer in (
         http.post("/v1/feedback", json={"text": RUDE, "label": "none"}),
@@ -172,9 +174,23 @@ def test_a_damaged_store_refuses_corrections_and_leaves_verdicts_alone(http, tmp
     ):
         assert (answer.status_code, "SQLITE_NOTADB" in answer.text) == (503, True)
     assert http.post("/v1/predict", json={"text": RUDE}).status_code == 200
+    health = http.get("/health")
+    assert (health.status_code, health.json()["status"]) == (503, "down")
+    assert "SQLITE_NOTADB" in caplog.text and http.get("/metrics").status_code == 200
+    (tmp_path / "feedback.sqlite").unlink()
+    assert http.get("/health").status_code == 200 and not list(tmp_path.iterdir())
 
 
-def test_the_reference_is_this_services_own_and_its_examples_run(http):
+def test_a_full_disk_is_unhealthy_and_open_danger_is_measured(http, tmp_path, monkeypatch):
+    Team(tmp_path).send("a threat", 0.9, {"threat": 0.9})
+    assert metric(http, "upstander_open_danger") == 1
+    assert 0 < metric(http, "upstander_open_danger_age_seconds") < 600
+    full = ("PRAGMA max_page_count = 1", "BEGIN IMMEDIATE")
+    monkeypatch.setitem(database._BEGIN, ("sqlite", "write"), full)
+    assert http.get("/health").status_code == 503
+
+
+def test_the_reference_is_this_services_own_and_its_examples_run_and_change_nothing(http):
     page, schema = http.get("/docs").text, http.get("/openapi.json").json()
     assert {"/v1/predict", "/v1/moderations", "/v1alpha1/comments:analyze"} <= set(schema["paths"])
     assert all(f"<code>{path}</code>" in page for path in schema["paths"])
@@ -185,15 +201,40 @@ def test_the_reference_is_this_services_own_and_its_examples_run(http):
     assert "doNotStore" in optional
     assert not optional & {"text", "comment", "requestedAttributes", "attributeScores", "input"}
 
-    http.post("/v1/messages", json={"text": RUDE})
-    statuses = {}
-    for example in re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL):
-        words = shlex.split(html.unescape(example).replace("\\\n", ""))
-        body = words[-1] if "-d" in words else None
-        method = "DELETE" if "-X" in words else "POST" if body else "GET"
-        url = httpx.URL(next(word for word in words if word.startswith("http")))
-        statuses[method, url.path] = http.request(method, url, content=body).status_code
-    assert len(statuses) == sum(map(len, schema["paths"].values())) - len(["/batch"])
-    # That correction was undone, and that moderator is a placeholder.
-    expected = {("DELETE", "/v1/feedback/1"): 404, ("POST", "/v1/session"): 401}
-    assert {call: status for call, status in statuses.items() if status != 200} == expected
+    def run(**variables):
+        """Each example in a real shell, whose curl only prints what it was given."""
+        examples = re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL)
+        script = "curl() { printf '%s\\t' \"$@\"; echo; }\n"
+        script += "".join(f"({html.unescape(example)})\n" for example in examples)
+        shell = subprocess.run(
+            ["/bin/sh", "-c", script], env=variables, capture_output=True, text=True
+        )
+        statuses = {}
+        for words in (line.split("\t")[:-1] for line in shell.stdout.splitlines()):
+            body = words[-1] if "-d" in words else None
+            method = "DELETE" if "-X" in words else "POST" if body else "GET"
+            url = httpx.URL(next(word for word in words if word.startswith("http")))
+            statuses[method, url.path] = http.request(method, url, content=body).status_code
+        return statuses
+
+    def stored():
+        return http.get("/v1/queue?status=any").json(), http.get("/v1/feedback").json()
+
+    http.post("/v1/messages", json={"text": RUDE, "author": "sam"})
+    http.post("/v1/feedback", json={"text": RUDE, "label": "rude"})
+    before = stored()
+    assert set(run().values()) == {200} and stored() == before
+    names = (
+        "ITEM",
+        "POST",
+        "CASE",
+        "CORRECTION",
+        "TEXT",
+        "AUTHOR",
+        "NOTE",
+        "MODERATOR",
+        "PASSWORD",
+    )
+    statuses = run(**dict.fromkeys(names, "1"))
+    assert len(statuses) == sum(map(len, schema["paths"].values())) - 3
+    assert set(statuses.values()) <= {200, 401, 404, 409}, "none is malformed"

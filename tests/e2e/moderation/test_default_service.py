@@ -5,7 +5,11 @@ import openai
 import pytest
 from googleapiclient import discovery
 
+from tests.harness import until
 from tests.moderating import serving
+from upstander_detector.evaluation.calibration import Calibration, save_calibration
+from upstander_detector.load import read_model
+from upstander_detector.model import starters
 
 THREAT = "I will find you and hurt you"
 USUAL = ("TOXICITY", "SEVERE_TOXICITY", "IDENTITY_ATTACK", "INSULT", "PROFANITY", "THREAT")
@@ -21,7 +25,7 @@ def http(home):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME"):
             patch.setenv(name, str(home))
-        with serving(home / "log") as (_, http):
+        with serving(home / "log", "--sample", "0") as (_, http):
             yield http
 
 
@@ -69,3 +73,20 @@ def test_openais_client_hears_of_violence_and_not_of_hate(http):
         False,
     )
     assert result.category_applied_input_types.self_harm == ["text"]
+
+
+def test_a_sites_thresholds_choose_neither_what_trains_nor_what_it_is_called(http):
+    def send(text):
+        http.post("/v1/messages", json={"text": text, "thread": text})
+        (item,) = http.get("/v1/queue", params={"status": "any", "thread": text}).json()["items"]
+        return item["status"], item["suggested"], item["trainable"]
+
+    starter, insult = starters.folder_of(None), "you are a bit of an idiot"
+    own = Calibration(model=read_model(starter).fingerprint, review=1, flag=1)
+    for review, text, expected in (
+        (1, insult, ("sample", "harmful", True)),
+        (0, "see you at seven", ("open", "harmful", False)),
+    ):
+        save_calibration(starter, own.model_copy(update={"review": review}))
+        until(lambda: http.get("/review/setup").json()["review"] == review)  # noqa: B023
+        assert send(text) == expected

@@ -31,6 +31,16 @@ def test_other_web_pages_cannot_use_the_loopback_service(http):
     assert "frame-ancestors 'none'" in http.get("/").headers["Content-Security-Policy"]
 
 
+def test_with_no_account_nothing_is_answered_through_a_proxy(http):
+    for name in ("X-Forwarded-For", "Forwarded", "X-Real-IP", "Via", "X-Forwarded-Proto"):
+        answer = http.get("/v1/queue", headers={name: "127.0.0.1"})
+        assert (answer.status_code, "accounts add" in answer.text) == (403, True)
+    assert http.get("/health", headers={"Via": "1.1 proxy"}).status_code == 200
+    with socket.create_connection(("127.0.0.1", http.base_url.port), 30) as nginx:
+        nginx.sendall(b"GET /v1/queue HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert nginx.recv(12) == b"HTTP/1.1 403"
+
+
 def test_with_a_token_only_what_holds_no_data_is_open(start):
     http = start(token=TOKEN)
     paths = http.get("/openapi.json").json()["paths"]
@@ -54,7 +64,7 @@ def test_with_a_token_only_what_holds_no_data_is_open(start):
     assert http.get("/page/docs.html").status_code == 404
 
 
-def test_too_many_requests_are_refused_and_health_still_answers(start):
+def test_too_many_requests_are_refused_and_health_still_answers(start, caplog):
     http = start(rate=2)
     answers = [http.get("/review/setup") for _ in range(20)]
     assert [answer.status_code for answer in answers[:2]] == [200, 200]
@@ -62,6 +72,7 @@ def test_too_many_requests_are_refused_and_health_still_answers(start):
     assert refused.headers["Retry-After"] == "1"
     assert "2 requests a second" in refused.json()["error"]["message"]
     assert http.get("/health").json()["status"] == "ok"
+    assert "429: one address may make 2 requests" in caplog.text
 
 
 def test_a_large_body_is_refused_unread_or_as_soon_as_it_is_too_large(http):

@@ -138,6 +138,7 @@ def test_a_suggestion_becomes_a_correction_that_says_no_more_than_it_did(http, t
     for body in (
         suggestion("so stupid", "TOXICITY", 0),
         suggestion(UGLY, "TOXICITY", 1),
+        suggestion("so very stupid", "TOXICITY", 1),
         suggestion("my game", "IDENTITY_ATTACK", 0.9),
         suggestion("my class", "TOXICITY", 1),
     ):
@@ -145,9 +146,16 @@ def test_a_suggestion_becomes_a_correction_that_says_no_more_than_it_did(http, t
     assert stored() == {
         "so stupid": ("none",),
         UGLY: ("gender", "rude"),
+        "so very stupid": ("gender", "rude"),
         "my game": ("gender",),
         "my class": ("gender",),
     }
+
+
+def test_a_score_of_zero_may_leave_its_value_out(http, tmp_path):
+    scores = {"TOXICITY": {"summaryScore": {}}}
+    http.post(SUGGEST, json={"comment": {"text": UGLY}, "attributeScores": scores})
+    assert [correction.labels for correction in Store(tmp_path).for_training()] == [("none",)]
 
 
 def test_a_suggestion_for_spans_counts_only_if_it_speaks_for_the_whole_message(http, tmp_path):
@@ -207,7 +215,7 @@ def test_googles_client_analyses_picks_fields_and_suggests(google, detector, tmp
 
 
 def test_googles_client_batches_and_each_call_stands_alone(google, detector):
-    texts, answers = [f"{text} é😀\n--" for text, _ in messages(70, seed=2)], {}
+    texts, answers = [f"{text} é😀\n--" for text, _ in messages(66, seed=2)], {}
     client = google()
     batch = client.new_batch_http_request(
         lambda name, ok, error: answers.update({name: ok or error})

@@ -69,7 +69,8 @@ def test_bad_requests_to_the_queue_name_their_cause_and_store_nothing(http, tmp_
         assert http.get(f"/v1/queue/{item}").json()["written"] == "2026-03-01T14:30:00+00:00"
 
 
-def test_a_key_submits_a_moderator_reads_and_the_token_does_both(start, folder):
+def test_a_key_submits_a_moderator_reads_and_the_token_does_both(start, tmp_path):
+    folder = tmp_path
     unguarded, http = start(folder), start(folder, token=TOKEN)
     assert unguarded.get("/v1/queue").status_code == 200
     accounts = Accounts(Store(folder).database)
@@ -83,7 +84,7 @@ def test_a_key_submits_a_moderator_reads_and_the_token_does_both(start, folder):
     assert {p for m, p in routes if http.request(m, p, headers=bearer(key)).status_code != 403} == {
         *("/v1/predict", "/v1/predict/batch", "/v1/explain", "/v1/messages", "/v1/moderations"),
         *("/v1alpha1/comments:analyze", "/v1alpha1/comments:suggestscore", "/batch"),
-        *("/$discovery/rest", "/health", "/metrics", "/v1/session"),
+        *("/$discovery/rest", "/health", "/metrics", "/v1/session", "/v1/messages/{external_id}"),
     }
     item = http.post("/v1/messages", json={"text": RUDE}, headers=bearer(key)).json()["item"]
 
@@ -91,11 +92,58 @@ def test_a_key_submits_a_moderator_reads_and_the_token_does_both(start, folder):
     session = http.post("/v1/session", json={"name": " ANN", "password": PASSWORD}).json()["token"]
     dismissed = unguarded.post(f"/v1/queue/{item}/dismissal", headers=bearer(session)).json()
     assert dismissed["history"][0]["moderator"] == "ann"
-    assert http.post(f"/v1/queue/{item}/undo", headers=bearer(TOKEN)).status_code == 409
     for path in folder.iterdir():
         assert not any(secret.encode() in path.read_bytes() for secret in (key, session, PASSWORD))
     http.delete("/v1/session", headers=bearer(session))
     assert unguarded.get("/v1/queue", headers=bearer(session)).status_code == 401
+
+
+def test_only_a_lead_erases_reads_cases_or_reopens_and_each_is_recorded(start, tmp_path):
+    accounts = Accounts(Store(tmp_path).database)
+    north, south = map(bearer, map(accounts.add_key, ("north", "south")))
+    shared = bearer(accounts.add_key("north-chat", shares_with="north"))
+    accounts.add_moderator("ann", PASSWORD)
+    ann, lead, http = (
+        bearer(accounts.sign_in("ann", PASSWORD, "")),
+        bearer(TOKEN),
+        start(token=TOKEN),
+    )
+    post = {"text": f"{RUDE} <script>", "external_id": "4/1", "author": "alex", "target": "sam"}
+    items = [
+        http.post("/v1/messages", json=post, headers=key).json()["item"]
+        for key in (north, shared, south)
+    ]
+    assert http.delete("/v1/messages/4/1", headers=south).json() == {"deleted": 1}
+    assert http.get("/v1/queue?source=north", headers=ann).json()["total"] == 2
+    decided = http.post("/v1/queue/decisions", json={"ids": items, "label": "rude"}, headers=lead)
+    assert decided.json() == {"decided": 2, "skipped": items[2:]}
+    note = {"note": "<b>Look</b>"}
+    case = http.post(f"/v1/queue/{items[0]}/escalation", json=note, headers=ann).json()["case"]
+    assert http.post(f"/v1/queue/{items[1]}/undo", headers=ann).status_code == 409
+    assert http.post("/v1/erasures", json={"author": "alex"}, headers=lead).status_code == 409
+
+    answers = []
+    for method, path, body in (
+        ("GET", "cases", None),
+        ("GET", f"cases/{case}", None),
+        ("GET", f"cases/{case}/export", None),
+        ("DELETE", "feedback?all=true", None),
+        ("POST", "erasures", {"author": "alex", "source": "north"}),
+        ("DELETE", f"cases/{case}", None),
+        ("GET", "audit", None),
+    ):
+        assert http.request(method, f"/v1/{path}", json=body, headers=ann).status_code == 403
+        answers.append(http.request(method, f"/v1/{path}", json=body, headers=lead))
+    _, read, page, _, erased, _, record = (answer.raise_for_status() for answer in answers)
+    assert [item["id"] for item in read.json()["items"]] == items[:2]
+    assert "&lt;b&gt;Look" in page.text and RUDE in page.text and "<script" not in page.text
+    assert erased.json() == {"messages": 0, "corrections": 0, "cases": [case]}
+    assert [entry["event"] for entry in reversed(record.json()["entries"])] == [
+        *("read case", "read case", "exported case"),
+        *("deleted corrections", "erased", "closed case"),
+    ]
+    assert "alex" not in record.text
+    assert http.get("/v1/queue?status=any", headers=ann).json()["total"] == 1
 
 
 def test_a_service_on_the_network_never_falls_open(start, tmp_path):

@@ -1,11 +1,13 @@
 import gzip
 import json
+import tempfile
 
 import openpyxl
 import pyarrow
 from pyarrow import parquet
 
 from upstander_moderation import limits
+from upstander_moderation.http import uploads
 
 
 def upload(http, name, content, **options):
@@ -79,3 +81,26 @@ def test_a_chats_markup_is_read_and_its_numbered_people_are_named(http):
     http.post(f"/v1/queue/{item['id']}/decision", json={"label": "rude"})
     (correction,) = http.get("/v1/feedback").json()["corrections"]
     assert correction["text"] == item["text"] == "<@U22> you are <b>so</b> stupid"
+
+
+def test_rows_that_differ_only_in_their_date_stay_apart(http):
+    days = ("21.12.2026 08:10", "22.12.2026 08:10", "the day after", "the one after that")
+    rows = [f"{day},you are so stupid" for day in days]
+    report = upload(http, "a.csv", "\n".join(["date,comment", *rows]))
+    assert (report["queued"], report["columns"]) == (4, {"text": ["comment"]})
+    written = [item["written"][:10] for item in http.get("/v1/queue").json()["items"]]
+    assert written[:2] == ["2026-12-21", "2026-12-22"]
+
+
+def test_an_upload_is_in_no_file_that_a_kill_could_leave(http, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    read, seen = uploads._read, []
+
+    def look(*arguments):
+        seen.extend(
+            path for path in tmp_path.rglob("*") if not (path.is_dir() or path.is_symlink())
+        )
+        return read(*arguments)
+
+    monkeypatch.setattr(uploads, "_read", look)
+    assert upload(http, "a.csv", "text\nyou are so stupid")["queued"] == 1 and not seen

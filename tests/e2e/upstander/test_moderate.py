@@ -64,10 +64,15 @@ def test_accounts_and_the_webhook_are_managed_from_the_command_line(cli, tmp_pat
     assert stored.holder(accounts("add-key", "forum")[1].strip()).kind == "key"
     assert accounts("password", "ann", typed="another long password")[0] == 0
     assert stored.sign_in("ann", "another long password", "here")
+    assert (
+        accounts("role", "ann", "lead")[0] == 0
+        and "no moderator" in accounts("role", "forum", "lead")[2]
+    )
+    assert "no key" in accounts("add-key", "chat", "--shares-with", "ann")[2]
     listed = json.loads(accounts("list", "--json")[1])
-    assert [(one["name"], one["kind"]) for one in listed] == [
-        ("ann", "moderator"),
-        ("forum", "key"),
+    assert [(one["name"], one["kind"], one["lead"]) for one in listed] == [
+        ("ann", "moderator", True),
+        ("forum", "key", False),
     ]
     assert accounts("remove", "forum")[0] == 0
     assert "the last account" in accounts("remove", "ann")[2] and stored.exist()

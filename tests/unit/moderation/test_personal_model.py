@@ -9,11 +9,11 @@ from upstander_moderation.scoring import live
 
 
 def test_a_personal_model_serves_while_it_fits_the_shared_one(make_plan, tmp_path, monkeypatch):
-    def unloaded(folder, _):
+    def unloaded(folder, *_):
         return Mock(folder=folder, calibration=Calibration(model="0" * 16, review=0.25, flag=0.5))
 
     monkeypatch.setattr(live, "Model", unloaded)
-    monkeypatch.setattr(live, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(live, "_TICK_MILLISECONDS", 50)
     plan, model, personal = make_plan(), tmp_path / "model", tmp_path / "personal"
     for folder in (model, personal):
         folder.mkdir()

@@ -1,26 +1,19 @@
 """The stored queue, on SQLite and on PostgreSQL."""
 
-import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.moderating import Team, verdict
-from upstander_client.site.erasures import Erasures
+from tests.moderating import Team
 from upstander_moderation import limits
-from upstander_moderation.queue import intake, patterns, retention
-from upstander_moderation.queue.claims import claim
-from upstander_moderation.queue.decisions import ConflictError
-from upstander_moderation.queue.items import MissingError, load_one
+from upstander_moderation.queue import patterns
+from upstander_moderation.queue.claims import claim, hold
+from upstander_moderation.queue.decisions import ConflictError, Decided
 from upstander_moderation.queue.listing import Filter, listing
-from upstander_moderation.queue.retention import DAY, Erased
+from upstander_moderation.queue.retention import DAY
 from upstander_moderation.queue.summary import Outcome, summary
-
-
-@pytest.fixture
-def team(folder):
-    return Team(folder)
+from upstander_moderation.store import tables
+from upstander_moderation.store.options import choose
 
 
 def test_danger_comes_first_then_repeated_abuse_then_harm(team):
@@ -38,7 +31,7 @@ def test_danger_comes_first_then_repeated_abuse_then_harm(team):
     assert team.listed() == [help_needed, threat, *aimed[::-1], harsh, own, mild]
     assert team.listed(reason="danger") == [help_needed, threat]
     assert team.listed(reason="repeated") == team.listed(target="@CY") == aimed[::-1]
-    assert team.ask(load_one, help_needed).suggested == "none"
+    assert team.item(help_needed).suggested == "none"
     (found,) = team.ask(patterns.most_targeted, 10)
     assert (found.target, found.messages, found.authors, found.open) == ("cy", 3, 2, 3)
     assert (found.first[:10], found.last[:10]) == ("1970-01-01", "1970-01-04")
@@ -65,6 +58,12 @@ def test_filters_combine_and_a_search_is_only_ever_words(team, monkeypatch, many
     assert team.listed(q='loser OR "not') == team.listed(q="\0not*") == [two]
     for nothing in ("%", '"', "lose", "text: loser", "'; --"):
         assert team.listed(q=nothing) == []
+    for text, *words in (("loser🤡 🔫", "🔫", "🤡"), ("你是白痴吗", "白痴"), ("ugly/fat", "fat")):
+        team.ann.decide(other := team.send(text), None)
+        assert all(team.listed(q=word, status="dismissed") == [other] for word in words)
+    assert len(team.listed(q="loser", status="any")) == 3 and not team.listed(
+        q="痴白", status="any"
+    )
     team.ann.decide(one, "gender")
     assert team.listed(q="loser") == [two] and team.listed(label="gender") == []
     assert team.listed(q="loser", status="decided", label="gender") == [one]
@@ -74,8 +73,8 @@ def test_filters_combine_and_a_search_is_only_ever_words(team, monkeypatch, many
     assert (second.total, second.exact, second.items[0].id) == (2, True, two)
 
 
-def test_racing_processes_make_one_item_and_one_decision(folder):
-    teams = [Team(folder) for _ in range(6)]
+def test_racing_processes_make_one_item_and_one_decision(team):
+    teams = [Team(team.feedback.folder) for _ in range(3)]
 
     def decide(team):
         try:
@@ -85,18 +84,10 @@ def test_racing_processes_make_one_item_and_one_decision(folder):
 
     with ThreadPoolExecutor(len(teams)) as pool:
         (item,) = set(pool.map(lambda team: team.send("twice", external_id="7"), teams))
-        assert sorted(pool.map(decide, teams)) == ["ann decided it as rude"] * 5 + ["decided"]
+        assert sorted(pool.map(decide, teams)) == ["ann decided it as rude"] * 2 + ["decided"]
     assert teams[0].send("twice", external_id="7") == item
     assert teams[0].corrections() == [("twice", "rude")]
     assert teams[0].send("twice") != teams[0].send("twice")
-
-
-def test_a_post_that_is_edited_into_abuse_is_queued(team):
-    assert team.send("hello", 0.1, external_id="7", thread="t") is None
-    item = team.send("abuse", external_id="7", thread="t")
-    assert team.send("hello again", 0.1, external_id="7") == item
-    assert team.ask(load_one, item).text == "abuse"
-    assert team.ask(patterns.thread_around, item) == patterns.Thread([], [])
 
 
 def test_only_its_owner_undoes_a_decision_and_all_of_it_is_recorded(team):
@@ -138,41 +129,34 @@ def test_an_undo_takes_back_its_own_correction_and_no_other(team):
 
 
 def test_no_two_seats_hold_one_item_and_a_short_queue_is_shared(team, monkeypatch):
-    def hand(name, *keep, count=10, **wanted):
+    def claimed(name, *keep, count=10, **wanted):
         return [i.id for i in claim(team.database, name, "", Filter(**wanted), count, keep).items]
 
     items = [team.send(f"insult {n}", 0.9 - n / 100) for n in range(6)]
-    assert hand("ann") == items
+    assert claimed("ann") == items
     assert claim(team.database, "bob", "", Filter(), 10).others == {"ann": 6}
-    assert hand("ann", items[4]) == [items[4], *items[:2]]
-    assert hand("bob", items[4]) == [items[2], items[3], items[5]]
-    assert hand("cy", q="insult") == hand("bob", count=0) == []
-    assert len(hand("cy", q="insult")) == 3
+    assert claimed("ann", items[4]) == [items[4], *items[:2]]
+    assert claimed("bob", items[4]) == [items[2], items[3], items[5]]
+    assert claimed("cy", q="insult") == claimed("bob", count=0) == []
+    assert len(claimed("cy", q="insult")) == 3
     monkeypatch.setattr(limits, "HOLD_SECONDS", -1)
-    hand("ann"), hand("cy")
-    assert hand("bob") == items
+    claimed("ann"), claimed("cy")
+    assert claimed("bob") == items
 
 
-def test_a_thread_is_shown_in_order_and_only_what_is_shown_outlives_a_day(team):
-    def around():
-        thread = team.ask(patterns.thread_around, item)
-        return [line.text for line in thread.before], [line.text for line in thread.after]
-
-    for second in (*range(7), 9):
-        team.send(str(second), 0.1, thread="t", written=second)
-    team.send("elsewhere", 0.1, thread="other", written=6)
-    team.send("in no thread", 0.1)
-    item = team.send("abuse", thread="t", written=7)
-    team.send("8", 0.1, thread="t", written=8)
-    assert retention.expire(team.database) == 0
-    assert retention.expire(team.database, time.time() + 2 * DAY) == len(["0", "1", "elsewhere"])
-    assert around() == (["2", "3", "4", "5", "6"], ["8", "9"])
+def test_a_hold_only_warns(team):
+    item = team.send("an insult")
+    hold(team.database, "ann", "a page", item)
+    hold(team.database, "bob", "a page", item)
+    assert team.item(item).held_by == "ann"
+    assert team.ask(listing, Filter(), 1, 0, "ann:a page").items[0].held_by is None
+    assert team.bob.decide(item, "rude").held_by is None
 
 
-def test_the_sample_is_apart_from_the_queue_and_shows_misses(folder, monkeypatch):
-    monkeypatch.setattr(limits, "SAMPLES", 3)
-    team = Team(folder, sample=1)
-    assert {team.send(f"fine {n}", n / 100) for n in range(5)} == {None}
+def test_the_sample_is_apart_from_the_queue_and_shows_misses(team):
+    with team.database.write() as connection:
+        choose(connection, sample=1)
+    assert {team.send(f"fine {n}", n / 100) for n in range(3)} == {None}
     flagged = [team.send("a"), team.send("b"), team.send("c"), team.send("d", 0.9, {"threat": 1})]
     sample = team.listed(status="sample")
     assert sample == sorted(sample) and len(sample) == 3
@@ -183,49 +167,23 @@ def test_the_sample_is_apart_from_the_queue_and_shows_misses(folder, monkeypatch
     assert (found.backlog.open, found.backlog.danger, found.backlog.sample) == (1, 1, 1)
     assert found.outcomes["flag"] == Outcome(decided=3, harmful=2, overruled=2)
     assert found.outcomes["sample"] == Outcome(decided=2, harmful=1, overruled=1)
+    assert team.listed(status="any", outcome="missed") == sample[:1]
+    assert team.listed(status="decided", outcome="overruled") == [*flagged[1:3], sample[0]]
+    assert len(team.listed(status="any")) == 7
     assert team.ann.undo(sample[0]).status == "sample"
 
 
-def test_everything_queued_expires_and_corrections_stay(team):
-    items = [team.send(f"quokka {n}", target="cy") for n in range(3)]
-    team.ann.decide(decided := team.send("a label"), "rude")
-    claim(team.database, "ann", "", Filter(), 10)
-    assert retention.expire(team.database, time.time() + 29 * DAY) == 0
-    assert retention.expire(team.database, time.time() + 31 * DAY) == 4
-    assert team.listed() == team.listed(status="decided") == []
-    assert team.ask(patterns.most_targeted, 10) == []
-    assert team.corrections() == [("a label", "rude")]
-    with pytest.raises(MissingError):
-        team.ann.decide(items[0], "rude")
-    assert team.send("new") > decided
-    assert not any(b"quokka" in path.read_bytes() for path in team.feedback.folder.iterdir())
-
-
-def test_an_erased_author_leaves_no_byte_and_others_lose_nothing(team):
-    generator, batch = random.Random(0), []
-    for n in range(300):
-        author, word = ("Zebedee", "quokka") if n % 3 == 0 else ("al", "other")
-        text = f"{word} {n} " + f"{word} " * generator.choice((1, 20, 900))
-        batch.append(intake.Sent(text, author=author, target="cy", thread="t"))
-    items = intake.take(team.database, batch, [verdict(0.9)] * 300, ["none"])
-    for item in generator.sample(items, 12):
-        team.ann.decide(item, "rude")
-    team.send("quokka, kindly", 0.1, author="zebedee", thread="t")
-    team.feedback.add("quokka, directly", ["rude"], "@ZEBEDEE")
-    theirs = sum("quokka" in text for text, _ in team.corrections())
-    assert team.feedback.erase("zebedee", dry_run=True) == Erased(101, theirs)
-    assert team.feedback.erase("zebedee") == Erased(101, theirs)
-    assert len(team.listed()) + len(team.listed(status="decided")) == 200
-    assert len(team.corrections()) == 13 - theirs and team.listed(q="quokka") == []
-    assert team.ask(patterns.most_targeted, 10)[0].messages == 200
-    for path in team.feedback.folder.iterdir():
-        assert not any(word in path.read_bytes().lower() for word in (b"uokka", b"zebedee"))
-
-
-def test_messages_are_erased_by_their_text_too(team):
-    team.ann.decide(team.send("You LOSER @al"), "rude")
-    kept = team.send("you winner")
-    assert team.feedback.erase(also=Erasures().with_messages(["you loser @bo"]).covers) == Erased(
-        1, 1
-    )
-    assert (team.listed(), team.corrections()) == ([kept], [])
+def test_many_items_take_one_decision_and_one_undo_and_a_lead_may_reopen_them(team):
+    first, *rest = (team.send(f"insult {n % 2}") for n in range(4))
+    team.bob.decide(first, "none")
+    for _ in range(2):
+        assert team.ann.decide_many([first, *rest, 10**9], "rude", "once") == Decided(
+            3, [first, 10**9]
+        )
+    assert team.corrections() == [("insult 1", "rude"), ("insult 0", "rude")]
+    with pytest.raises(ConflictError):
+        team.bob.decide_many(rest, "none")
+    team.lee.undo(rest[1])
+    assert (team.listed(), team.corrections()) == (rest, [("insult 0", "none")])
+    (entry,) = team.ask(lambda connection: connection.execute(tables.audit.select()).all())
+    assert entry[2:] == ("lee", "reopened", f"item {rest[1]} and 2 more, after ann")

@@ -27,6 +27,9 @@ class Category:
 # It follows what a site has taught its model, which no attribute does.
 HARM = Category(labels=("*",))
 
+AT_RISK = "at-risk"
+"""OpenAI has nothing like it, so it is given only where it holds."""
+
 OPENAI = {
     "harassment": HARM,
     "harassment/threatening": Category(("threat",), ("threat",)),
@@ -41,6 +44,7 @@ OPENAI = {
     "sexual/minors": Category(),
     "violence": Category(("threat",), ("violence",)),
     "violence/graphic": Category(),
+    AT_RISK: Category(("at_risk",)),
 }
 PERSPECTIVE = {
     "TOXICITY": HARM,
@@ -49,6 +53,8 @@ PERSPECTIVE = {
     "INSULT": Category(("insult",), ("insult",)),
     "PROFANITY": Category(("profanity",), ("profanity", "obscene"), abusive=False),
     "THREAT": Category(("threat",), ("threat",)),
+    # Perspective has nothing like it, and a caller gets only what it asks for.
+    "AT_RISK": Category(("at_risk",), abusive=False),
     "SEXUALLY_EXPLICIT": Category(("sexual",), abusive=False),
 }
 
@@ -61,7 +67,7 @@ def supported(categories: Mapping[str, Category], model: Model) -> dict[str, Cat
     found = {
         name: replace(
             category,
-            attributes=category.attributes if model.attributes else (),
+            attributes=category.attributes if {*category.attributes} <= {*model.attributes} else (),
             labels=tuple(x for x in harmful if category is HARM or x in category.labels),
         )
         for name, category in categories.items()

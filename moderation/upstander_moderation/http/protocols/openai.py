@@ -23,6 +23,7 @@ from upstander_moderation.scoring.live import LiveModel
 from upstander_moderation.scoring.model import Model
 from upstander_moderation.strings import Text
 
+DANGERS = ("threat", "self_harm", "at_risk")
 _LIKELY = 0.5
 _SOME = Field(min_length=1, max_length=limits.BATCH_MESSAGES)
 
@@ -91,16 +92,22 @@ def routes(live: LiveModel) -> APIRouter:
 
 
 def _result(verdict: Verdict, known: dict[str, Category], model: Model) -> Moderation:
-    """Attributes stand alone, where labels share the harm between them."""
     scores = {name: categories.score(verdict, category, model) for name, category in known.items()}
-    flagged = {
-        name
-        for name, s in scores.items()
-        if (s >= _LIKELY if known[name].attributes else verdict.flagged and s >= verdict.harm / 2)
-    }
+    flagged = {name for name in known if _holds(verdict, known[name], scores[name])}
+    given = [name for name in categories.OPENAI if name != categories.AT_RISK or name in flagged]
     return Moderation(
         bool(flagged),
-        {name: name in flagged for name in categories.OPENAI},
-        {name: scores.get(name, 0.0) for name in categories.OPENAI},
-        {name: ["text"] if name in known else [] for name in categories.OPENAI},
+        {name: name in flagged for name in given},
+        {name: scores.get(name, 0.0) for name in given},
+        {name: ["text"] if name in known else [] for name in given},
+    )
+
+
+def _holds(verdict: Verdict, category: Category, score: float) -> bool:
+    """Attributes stand alone, where labels share the harm. A danger has the model's threshold."""
+    if not category.attributes:
+        return verdict.flagged and score >= verdict.harm / 2
+    return all(
+        name in verdict.dangers if name in DANGERS else verdict.attributes[name] >= _LIKELY
+        for name in category.attributes
     )

@@ -88,15 +88,16 @@ def routes(live: LiveModel, feedback: Feedback, base_url: Callable[[Request], st
         return _respond(answer, parts)
 
     @router.post(f"{PERSPECTIVE}comments:suggestscore", response_model=SuggestCommentScoreResponse)
-    async def suggest_score(body: SuggestCommentScoreRequest, parts: Fields) -> Response:
+    async def suggest_score(
+        body: SuggestCommentScoreRequest, parts: Fields, request: Request
+    ) -> Response:
         """Store a correction, unless `doNotStore` is set. A score of 0.5 or more means yes."""
         text = _plain_text(body)
         with live.use() as model:
             fitting = _fitting_labels(text, body.attribute_scores, model)
             (verdict,) = await model.predict([text])
         if len(fitting) < len(model.labels) and not body.do_not_store:
-            likeliest_first = sorted(fitting, key=lambda label: -verdict.scores[label])
-            await asyncio.to_thread(feedback.add, text, likeliest_first)
+            await asyncio.to_thread(feedback.add, text, sorted(fitting), "", request.user.space)
         answer = SuggestCommentScoreResponse(
             detected_languages=_detected(verdict, model),
             requested_languages=body.languages or None,

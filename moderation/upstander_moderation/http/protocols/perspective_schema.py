@@ -40,7 +40,7 @@ class TextEntry(_Proto):
 
 
 class Score(_Proto):
-    value: float = Field(ge=0, le=1)
+    value: float = Field(default=0, ge=0, le=1)
     type: Name = "PROBABILITY"
 
 
