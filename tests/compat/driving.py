@@ -123,11 +123,10 @@ def answers(http, route):
 
 
 def federate(federation, *options):
-    """Runs the server and every site to the end. Gives the metrics that the server began with."""
+    """Runs the server and every site to the end."""
     server = in_background(run, "server", federation / "server", *options)
     with status_page(federation) as http:
         until(lambda: server.result() if server.done() else answers(http, "/healthz"))
-        metrics = http.get("/metrics").text
     files = {site: site.with_suffix(".csv") for site in sites(federation)}
     clients = [
         in_background(run, "client", site, "--data", data, *columns(data))
@@ -135,7 +134,6 @@ def federate(federation, *options):
     ]
     for party in (*clients, server):
         party.result(300)
-    return metrics
 
 
 @contextmanager

@@ -2,16 +2,13 @@
 
 import shutil
 from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
-import upstander_detector
 from tests.compat.release import SCORES, SECOND, assert_holds, expected
 from upstander import Detector
 
 STARTERS, TINY, SITE = (expected(name, SECOND) for name in ("starters", "tiny", "finished"))
-SHIPPED = Path(upstander_detector.__file__).with_name("model") / "shipped"
 REAL = {"abs": 1e-3}
 
 
@@ -25,14 +22,14 @@ def verdicts(model):
     return list(map(asdict, Detector.load(model).predict(STARTERS["texts"])))
 
 
-@pytest.mark.parametrize("name", ["starter", "starter-multilingual"])
+@pytest.mark.parametrize("name", ["starter-1", "starter-multilingual"])
 def test_the_first_starters_read_markup_and_long_texts_as_they_did(name):
-    assert_holds(verdicts(SHIPPED / f"{name}-1"), STARTERS[name], REAL)
+    assert_holds(verdicts(name), STARTERS[name.removesuffix("-1")], REAL)
 
 
 def test_the_first_starter_keeps_its_calibration(monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(SECOND / "config"))
-    assert_holds(verdicts(SHIPPED / "starter-1"), STARTERS["calibrated"], REAL)
+    assert_holds(verdicts("starter-1"), STARTERS["calibrated"], REAL)
 
 
 @pytest.mark.parametrize("name", ["on-starter", "on-shared"])

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from tests.compat.conftest import promptly  # noqa: F401
 from tests.compat.driving import lines, report, run
 from tests.harness import free_port, in_background
 from tests.moderating import Team

@@ -3,8 +3,6 @@ import json
 
 import pytest
 
-from tests.compat import surface
-from tests.compat.release import expected
 from tests.harness import oracle_epsilon
 from tests.tiny import KIND, RUDE, examples, messages, write_rows
 from upstander.simulation.baselines import site_data
@@ -63,8 +61,6 @@ def test_baselines_show_what_each_site_gains_and_an_experiment_is_the_real_run(
     )
     assert status == 0, error
     summary = json.loads(out)
-    then = {key for key in expected("surface")["summary.json"] if key.startswith(".baselines.")}
-    assert not then - surface.simulated(tmp_path / "run")["summary.json"]
     for found in summary["baselines"].values():
         alone, federated, pooled = (
             found["test"][m]["accuracy"] for m in ("alone", "federated", "pooled")

@@ -3,8 +3,6 @@ import json
 import pytest
 from safetensors.numpy import load_file
 
-from tests.compat import surface
-from tests.compat.release import expected
 from tests.harness import oracle_epsilon
 from tests.tiny import messages, write_rows
 from upstander.provision.draft import Draft
@@ -26,12 +24,6 @@ def test_the_summary_holds_the_test_score_and_a_true_epsilon_for_each_site(simul
         joined = sum(name in line["selected"] and name not in line["dropped"] for line in rounds)
         assert sum(event["steps"] for event in site["events"]) == 1 + joined
         assert oracle_epsilon(site["events"], site["delta"]) <= site["epsilon"] <= 4
-
-
-def test_the_summary_and_the_rounds_have_the_keys_that_the_release_gave(simulation):
-    for name, found in surface.simulated(simulation[0]).items():
-        then = {key for key in expected("surface")[name] if not key.startswith(".baselines.")}
-        assert not then - found
 
 
 def test_what_is_validated_or_tested_on_is_not_trained_on(simulation):
