@@ -1,93 +1,98 @@
-"""Accuracy when one site in ten is poisoned, under each aggregator.
+"""What one lying site costs a federation, and what the defence costs an honest one.
 
-A "loud" site claims ten times its rows, and sends its update reversed and a thousand times too
-long. A "quiet" one only reverses it. The sites are real clients, on loopback.
+The server and the sites' answers are the real ones, in one process, with seeded noise. A liar is
+one more site, so each attack is held against the honest sites by themselves.
 """
 
 import argparse
 import json
-from concurrent.futures import ThreadPoolExecutor
+import statistics
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
-from rich.console import Console
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
 
-from upstander.cli.federate import simulation_defaults
 from upstander.provision.draft import Draft
 from upstander.simulation.corpus import Corpus
-from upstander.simulation.processes import free_port
-from upstander.simulation.run import prepare
-from upstander.simulation.worker import SHARD, dropping_out
-from upstander_client.protocol.app import SiteApp
-from upstander_client.protocol.responder import Responder
-from upstander_client.site.folder import Site
-from upstander_client.transport.connection import take_part
-from upstander_common.errors import Reason
-from upstander_common.formats.folders import ROUNDS, site_names
-from upstander_common.plan import Plan
+from upstander.simulation.experiment import Experiment
+from upstander_client.training.cache import FeatureCache
+from upstander_common.formats.folders import site_names
 from upstander_common.wire.messages import Ask, vector_record
-from upstander_server.app import serve
-from upstander_server.rounds.record import read_rounds
 
-ATTACKS = {"none": {}, "loud": {Ask.JOIN: 10, Ask.TRAIN: -1000}, "quiet": {Ask.TRAIN: -1}}
+Lie = Callable[[NDArray[np.float32]], NDArray[np.floating]]
 
 
-def poison(attack: str, message: Message, context: Context, answer: ClientAppCallable) -> Message:
-    reply = answer(message, context)
-    factor = ATTACKS[attack].get(Ask(message.metadata.message_type))
-    if factor is None or reply.has_error():
+def _boast(counts: NDArray[np.float32]) -> NDArray[np.floating]:
+    return np.full_like(counts, 1e7 / len(counts))
+
+
+def _fixed(update: NDArray[np.float32]) -> NDArray[np.floating]:
+    return np.random.default_rng(0).normal(size=len(update))
+
+
+ATTACKS: dict[str, dict[Ask, Lie]] = {
+    "none": {},
+    "fixed": {Ask.JOIN: _boast, Ask.TRAIN: _fixed},
+    "loud": {Ask.JOIN: lambda counts: 10 * counts, Ask.TRAIN: lambda update: -1000 * update},
+    "quiet": {Ask.TRAIN: lambda update: -update},
+}
+
+
+def lying(attack: str, message: Message, context: Context, answer: ClientAppCallable) -> Message:
+    reply, lie = answer(message, context), ATTACKS[attack].get(Ask(message.metadata.message_type))
+    if lie is None or reply.has_error():
         return reply
-    values = np.frombuffer(reply.content["vector"]["v"].data, "<f4") * factor
+    values = lie(np.frombuffer(reply.content["vector"]["v"].data, "<f4"))
     return Message(RecordDict({"vector": vector_record(values)}), reply_to=message)
 
 
-def run(corpus: Corpus, draft: Plan, out: Path, attack: str, cache: Path) -> dict[str, float]:
-    address = "127.0.0.1", free_port()
-    plan, names = prepare(corpus, draft, out, address, Console(quiet=True))
-    bad = site_names(plan.federation.clients)[::10] if ATTACKS[attack] else []
-
-    def client(name: str) -> None:
-        with Site(out / name, out / name / SHARD, cache=cache) as site:
-            mods = [partial(poison, attack)] * (name in bad) + [dropping_out(plan, name)]
-            take_part(SiteApp(Responder(site, hold=False), mods))
-
-    with ThreadPoolExecutor(len(names)) as pool:
-        clients = pool.map(client, names)
-        serve(out / "server")
-        list(clients)
-    lines = read_rounds(out / "server" / ROUNDS)
-    over = [
-        name
-        for line in lines
-        for name in line["selected"]
-        if name in line["shortened"] or line["reasons"].get(name) == Reason.OUT_OF_RANGE.words
-    ]
+def run(
+    experiment: Experiment, corpus: Corpus, sizes: list[int], attack: str, settings: list[str]
+) -> dict[str, float]:
+    """The liar is the last of `sizes`. With no attack it stays away."""
+    sizes = sizes if ATTACKS[attack] else sizes[:-1]
+    rows, ends = corpus.training[0].examples, np.cumsum(sizes)
+    shards = [rows[end - size : end] for size, end in zip(sizes, ends, strict=True)]
+    draft = Draft.load(overrides=settings).with_sites(len(sizes), "--sizes")
+    plan = draft.with_defaults({"model.labels": corpus.labels}).plan()
+    liar = site_names(len(sizes))[-1] if ATTACKS[attack] else ""
+    outcome = experiment.run(plan, shards, [], mods={liar: partial(lying, attack)})
+    truth, scores = experiment.scores(plan, outcome.weights, corpus.examples(corpus.val))
+    harmful = ~np.isin(plan.model.labels, plan.model.harmless_labels)
+    excluded = {name for line in outcome.rounds for name in line["excluded"]}
     return {
-        "validation_accuracy": lines[-1]["accuracy"]["value"],
-        "honest_updates_over_the_bound": sum(name not in bad for name in over),
+        "accuracy": float((scores.argmax(1) == truth).mean()),
+        "auc": float(roc_auc_score(harmful[truth], scores[:, harmful].sum(1))),
+        "liar_excluded": liar in excluded,
+        "honest_excluded": len(excluded - {liar}),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with train.csv and val.csv")
-    parser.add_argument("out", type=Path, help="a new folder for the runs")
-    parser.add_argument("--cache", type=Path, help="as simulate's")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--aggregators", nargs="+", default=["mean", "trimmed_mean", "median"])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[480] * 10, help="the liar last")
     parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=list(ATTACKS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cache", type=Path, help="a file that keeps the encoded messages")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     corpus = Corpus.read([arguments.data / "train.csv"], arguments.data / "val.csv")
-    for aggregator in arguments.aggregators:
-        draft = Draft.load(overrides=[f"federation.aggregator={aggregator}", *arguments.set])
-        plan = draft.with_defaults(simulation_defaults(corpus.labels, validated=True)).plan()
-        for kind in arguments.attacks:
-            out, cache = arguments.out / f"{aggregator}-{kind}", arguments.cache
-            result = run(corpus, plan, out, kind, cache or arguments.out / "cache")
-            print(aggregator, kind, json.dumps(result), flush=True)
+    used = corpus.training[0].examples[: sum(arguments.sizes)]
+    experiment = Experiment([*used, *corpus.examples(corpus.val)], FeatureCache(arguments.cache))
+    results: dict[str, list[dict[str, float]]] = {attack: [] for attack in arguments.attacks}
+    for seed in range(arguments.seeds):
+        for attack, found in results.items():
+            settings = [*arguments.set, f"seed={seed}"]
+            found.append(run(experiment, corpus, arguments.sizes, attack, settings))
+    for attack, found in results.items():
+        means = {key: round(statistics.fmean(x[key] for x in found), 4) for key in found[0]}
+        print(attack, json.dumps(means), flush=True)
 
 
 if __name__ == "__main__":

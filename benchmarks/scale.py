@@ -1,18 +1,21 @@
 """Round time and server memory, with many connected sites that send full-size updates.
 
 The server is `upstander server`. The sites have real certificates and connections and do the real
-secure sum, but train nothing, and share one process.
+secure sum, but train nothing, and share one process. They all dial at once, as after a restart.
 """
 
 import argparse
 import asyncio
 import json
+import random
 import resource
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +23,13 @@ import grpc
 import numpy as np
 import psutil
 from flwr.app import ConfigRecord, Message, RecordDict
+from numpy.typing import NDArray
 
+from upstander.provision.certificates import Authority
 from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
-from upstander_common.formats.folders import ROUNDS, Credentials, SiteSettings, site_names
+from upstander_common.formats.folders import ROUNDS, SERVER, Credentials, ServerSettings, site_names
 from upstander_common.plan import ResolvedPlan
 from upstander_common.secure_sum.identity import Signer, Trust
 from upstander_common.secure_sum.party import Parcel, Party
@@ -33,18 +38,26 @@ from upstander_common.wire import codec, messages
 from upstander_common.wire.messages import Ask
 from upstander_server.rounds.record import read_rounds
 
-_JOINING_AT_ONCE = 200
 _VALUES = {False: 249_900, True: 242_000}  # Just under 1 MB, without and with shares.
 _UPDATE = np.random.default_rng(0).normal(0, 1e-4, max(_VALUES.values())).astype(np.float32)
 
 
 class IdleSite:
-    def __init__(self, folder: Path, plan: ResolvedPlan) -> None:
-        self._keys, self._target = Credentials.read(folder), SiteSettings.of(folder).target
-        self._plan, self._update = plan, _UPDATE[: _VALUES[plan.secure]]
-        self._trust = Trust(self._keys.authority)
+    def __init__(self, keys: Credentials, target: str, plan: ResolvedPlan) -> None:
+        self._keys, self._target, self._trust = keys, target, Trust(keys.authority)
+        self._plan, self._update = plan, _UPDATE[: plan.resolved.tensors["idle.head"][0]]
+        self.redials, self._served = 0, False
 
-    async def take_part(self, door: asyncio.Semaphore) -> None:
+    async def take_part(self) -> None:
+        """As a client does, it dials again if its call is lost."""
+        while not self._served:
+            with suppress(grpc.RpcError, asyncio.InvalidStateError):
+                await self._converse()
+            if not self._served:
+                self.redials += 1
+                await asyncio.sleep(random.uniform(2.5, 5))
+
+    async def _converse(self) -> None:
         keys = self._keys
         tls = grpc.ssl_channel_credentials(keys.authority, keys.key, keys.certificate)
         options = (
@@ -55,12 +68,9 @@ class IdleSite:
             # Thousands of sites share this process, so each must hold little too.
             ("grpc.experimental.tcp_max_read_buffer_size", 65_536),
         )
-        await door.acquire()
         async with grpc.aio.secure_channel(self._target, tls, options) as channel:
             call = channel.stream_stream(f"/{codec.SERVICE}/{codec.METHOD}")
             stream = call(wait_for_ready=True, metadata=codec.GREETING)
-            await self._answer(stream)
-            door.release()
             while await self._answer(stream):
                 pass
 
@@ -72,6 +82,7 @@ class IdleSite:
             frame = pieces.add(frame)
         request = codec.decode_request(frame)
         content = self._content(Ask(request.metadata.message_type), request.content)
+        self._served = request.metadata.message_type == Ask.FINISH
         reply = codec.encode_reply(Message(content, reply_to=request))
         del frame, request, content
         if len(reply) > codec.LARGE_REPLY_BYTES:
@@ -83,8 +94,12 @@ class IdleSite:
     def _content(self, ask: Ask, request: RecordDict) -> RecordDict:
         if ask in messages.SECURE_STAGES:
             return RecordDict({"parcel": ConfigRecord(dict(self._parcel(ask, request)))})
-        values = {Ask.JOIN: [200] * 5, Ask.TRAIN: self._update}.get(ask, [0])
+        values = self._noised() if ask is Ask.TRAIN else [200] * 5
         return RecordDict({"vector": messages.vector_record(values)})
+
+    def _noised(self) -> NDArray[np.float32]:
+        """The server excludes a site that sends one update twice."""
+        return np.roll(self._update, random.randrange(len(self._update)))
 
     def _parcel(self, ask: Ask, request: RecordDict) -> Parcel:
         plan, parcel, signer = self._plan, messages.read_parcel(request), Signer(self._keys)
@@ -94,31 +109,39 @@ class IdleSite:
             return {signer.name: self._party.advert}
         if ask is Ask.MASK:
             self._party.receive(parcel)
-            return {signer.name: self._party.mask(np.ones(len(self._update), np.uint32))}
+            return {signer.name: self._party.mask(np.zeros(len(self._update), np.uint32))}
         if ask is Ask.CONFIRM:
             return {signer.name: self._party.confirm(parcel.keys())}
         return self._party.share(parcel) if ask is Ask.SHARE else self._party.unmask(parcel)
 
 
-def full_size_plan(sites: int, rounds: int, secure: bool) -> ResolvedPlan:
+def full_size_plan(sites: int, rounds: int, secure: bool, values: int) -> ResolvedPlan:
     settings = [f"federation.{k}" for k in (f"clients={sites}", f"rounds={rounds}")]
     settings += ["federation.participation=1", f"federation.secure_sum={json.dumps(secure)}"]
     settings += ["training.adapters.share_of_rounds=0", "evaluation.holdout=0"]
     settings += ["federation.start_timeout=3600"]
     plan = resolve(Draft.load(overrides=[*settings, "federation.deadline=3600"]).plan())
-    tensors = {"tensors": {"idle.head": (_VALUES[secure],), "idle.centre": (1,)}}
+    tensors = {"tensors": {"idle.head": (values,)}}
     return plan.model_copy(update={"resolved": plan.resolved.model_copy(update=tensors)})
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, Any]:
-    provision(out, plan, "127.0.0.1", port, public_site=False)
+    provision(out, plan, "127.0.0.1", port, public_site=False, enrolling=True)
     names, command = site_names(plan.federation.clients), [sys.executable, "-m", "upstander"]
-    sites = [IdleSite(out / name, plan) for name in names]
+    settings = ServerSettings.of(out / "server").model_copy(update={"sites": tuple(names)})
+    settings.write(out / "server" / SERVER)
+    authority = Authority.read(out / "authority")
+    sites = [IdleSite(authority.credentials_for(name), settings.target, plan) for name in names]
     peak, cpu = 0, {}
     with psutil.Popen([*command, "server", out / "server"], stderr=subprocess.DEVNULL) as server:
-        # One process cannot keep up thousands of handshakes at once, and its pings as well.
-        door = asyncio.Semaphore(_JOINING_AT_ONCE)
-        done = asyncio.gather(*(site.take_part(door) for site in sites))
+        while not is_listening(port):  # Every site then dials at the same moment.
+            time.sleep(0.1)
+        done = asyncio.gather(*(site.take_part() for site in sites))
         done.add_done_callback(lambda _: done.exception() and server.kill())
 
         def watch() -> None:
@@ -139,6 +162,7 @@ async def measure(out: Path, plan: ResolvedPlan, port: int) -> dict[str, Any]:
     seconds = statistics.median(timed)
     return {
         "sites": len(names),
+        "redials": sum(site.redials for site in sites),
         "update_bytes": lines[-1]["largest_update_bytes"],
         "round_seconds": seconds,
         "each_round_seconds": timed,
@@ -159,13 +183,15 @@ def main() -> None:
     parser.add_argument("--secure", type=int, nargs="*", default=[10, 30, 100], metavar="SITES")
     parser.add_argument("--port", type=int, default=7451)
     parser.add_argument("--rounds", type=int, default=3, help="of a plain sum")
+    parser.add_argument("--values", type=int, help="in an update, if not as many as fit 1 MB")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     for kind, rounds in (("plain", arguments.rounds), ("secure", 2)):
         first = None
         for sites in getattr(arguments, kind):
             with tempfile.TemporaryDirectory() as scratch:
-                plan = full_size_plan(sites, rounds, kind == "secure")
+                values = arguments.values or _VALUES[kind == "secure"]
+                plan = full_size_plan(sites, rounds, kind == "secure", values)
                 result = asyncio.run(measure(Path(scratch, "run"), plan, arguments.port))
             first = first or result["milliseconds_a_site"]
             result["time_a_site_over_first"] = round(result["milliseconds_a_site"] / first, 2)

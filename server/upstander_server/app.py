@@ -33,13 +33,13 @@ def _main(grid: Grid, context: Context) -> None:
     """On a SuperLink the run's configuration names the server's folder."""
     folder, finish = Path(str(context.run_config["folder"])), bool(context.run_config.get("finish"))
     if isinstance(grid, GrpcGrid):
-        _run(folder, grid, finish, grid.connected)
+        run_on(folder, grid, finish, grid.connected)
         return
     with _holding(folder, bool(context.run_config.get("new-run")), None) as plan:
-        _run(folder, SuperLinkGrid(grid, folder, plan), finish)
+        run_on(folder, SuperLinkGrid(grid, folder, plan), finish)
 
 
-def _run(
+def run_on(
     folder: Path,
     grid: SiteGrid,
     finish: bool,
@@ -85,7 +85,7 @@ def _holding(
     except Timeout:
         raise UpstanderError(f"another server is using {folder}. Stop it first.") from None
     with lock:
-        retraining.settle(folder)
+        retraining.complete_swap(folder)
         if new_run:
             retraining.begin_new_run(folder, ResolvedPlan.read(folder / PLAN), wanted, start)
         plan = ResolvedPlan.read(folder / PLAN)

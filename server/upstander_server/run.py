@@ -14,9 +14,8 @@ from upstander_common.plan.layout import Layout, Vector
 from upstander_common.secure_sum.identity import Trust
 from upstander_common.wire import messages
 from upstander_common.wire.messages import Ask
-from upstander_server.aggregation.optimiser import Optimiser
 from upstander_server.aggregation.updates import medoid
-from upstander_server.lifecycle import schedule
+from upstander_server.lifecycle import postponing
 from upstander_server.lifecycle.checkpoint import Checkpoint
 from upstander_server.lifecycle.delivery import conclude
 from upstander_server.lifecycle.receipts import updates_received
@@ -24,7 +23,7 @@ from upstander_server.lifecycle.retraining import inherited_weights, parent_requ
 from upstander_server.monitoring import spending
 from upstander_server.rounds import record
 from upstander_server.rounds.activity import Activity, WatchedGrid
-from upstander_server.rounds.evaluation import Plateau, ask_for_vectors, measure
+from upstander_server.rounds.evaluation import ask_for_vectors, score, validate
 from upstander_server.rounds.fitting import select_features
 from upstander_server.rounds.notes import EarlyEnd, Notes
 from upstander_server.rounds.roster import Roster, TooFewSitesError
@@ -77,14 +76,16 @@ class Run:
                 self.train()
             elif progress.stage == "training":
                 self._activity.ends(progress.phase, "asked")
-        except schedule.TooLittleNewError as why:
-            schedule.put_off(self._plan, self._grid, self.roster, self._folder, str(why))
-            return
         except TooFewSitesError as error:
             if not progress.applied:
                 raise HopelessError(str(error)) from None
             shortfall = error
             self._activity.ends(progress.phase, "too few")
+        if progress.stage == "gathering" and not finish:
+            weights, joined = self.roster.weights, progress.joined.everyone
+            self._activity.counted({node: weights.get(node, 0) for node in joined})
+            postponing.postpone(self._plan, self._grid, self.roster, self._folder)
+            return
         conclude(self._checkpoint, self._grid, self.roster, self._folder)
         if shortfall:
             raise UpstanderError(
@@ -96,22 +97,22 @@ class Run:
         plan, progress = self._plan, self._progress
         start = inherited_weights(self._folder, plan)
         self.roster.gather()
-        schedule.check_enough_is_new(plan, self.roster)
+        if postponing.too_little_is_new(plan, self.roster):
+            return
         self.roster.wait_for_enough()
         if plan.federation.patience and not self.roster.validators():
             log.warning("Early stopping is off until a site with public data joins.")
         self._enter(plan.phases[0], self._centred() if start is None else start)
-        if start is not None:
-            self._measure(Ask.VALIDATE)
-            if plan.evaluation.holdout:
-                self._measure(Ask.SCORE)
-            progress.baseline, progress.accuracy = progress.accuracy, {}
+        self._validate()
+        if start is not None and plan.evaluation.holdout:
+            self._score()
+        progress.baseline, progress.accuracy = progress.accuracy, {}
         progress.stage = "training"
         self._checkpoint.save(self._folder)
 
     def _centred(self) -> Vector:
         """A public site is believed. Any other can work the answer out from the bundled sentences,
-        so where sites may be poisoned several are asked, and the most typical answer is taken.
+        so several are asked, and the most typical answer is taken.
         """
         plan, model = self._plan, np.zeros(self._layout.size, np.float32)
         tensors, request = self._layout.split(model), messages.request(plan)
@@ -123,28 +124,27 @@ class Run:
         if not (centres := [tensors[name] for name in self._layout.centre_names]):
             return model
         ends = np.cumsum([*map(len, centres)])
-        trainers, count = self.roster.trainers(), 1 if plan.federation.aggregator == "mean" else 5
+        trainers, count = self.roster.trainers(), 5
         panels = [[node] for node in self.roster.validators()]
         panels += [trainers[start : start + count] for start in range(0, len(trainers), count)]
         for nodes in panels:
             answers = ask_for_vectors(self._grid, plan, nodes, Ask.CENTRE, request, int(ends[-1]))
-            if found := list(answers):
-                for centre, values in zip(centres, np.split(medoid(found), ends), strict=False):
+            if answers:
+                for centre, values in zip(centres, np.split(medoid(answers), ends), strict=False):
                     centre[:] = values
                 return model
         raise UpstanderError("no site could compute the features' centre. See the sites' logs.")
 
     def _enter(self, phase: PhaseName, start: Vector) -> None:
-        progress = self._progress
-        progress.phase, progress.rounds_in_phase, progress.plateau = phase, 0, Plateau()
         if phase == "heads":
             select_features(self._grid, self._plan, self.roster, start := start.copy())
-        self._checkpoint.optimiser = Optimiser.begin(self._plan, phase, start)
+        self._checkpoint.enter(phase, start)
 
     def _train(self, phase: PhaseName) -> None:
         plan, progress, optimiser = self._plan, self._progress, self._checkpoint.optimiser
         later = plan.phases[plan.phases.index(phase) + 1 :]
-        strategy = STRATEGIES[plan.strategy](plan, phase, optimiser, self.roster, self._selection)
+        parts = optimiser, self.roster, self._selection, self._checkpoint.screening
+        strategy = STRATEGIES[plan.strategy](plan, phase, *parts)
         strategy.summary()
         ended = False
         while not ended:
@@ -202,7 +202,7 @@ class Run:
         if ending and last:
             self.roster.wait_for(lambda expected: expected)
         if ending or progress.rounds_in_phase % plan.phase(phase).evaluate_every == 0:
-            result.accuracy = self._measure(Ask.VALIDATE)
+            result.accuracy = self._validate()
             stalled = result.accuracy is not None and progress.plateau.reached(
                 result.accuracy.value, plan.federation.patience, plan.federation.min_gain
             )
@@ -210,7 +210,7 @@ class Run:
         due = progress.round * plan.evaluation.releases // plan.federation.rounds > progress.scored
         if plan.evaluation.holdout and (due or (last and (ending or stalled))):
             progress.scored += 1
-            held_out = self._measure(Ask.SCORE)
+            held_out = self._score()
             result.accuracy = result.accuracy or held_out
             if held_out is None:
                 log.info("Too few rows are held out for their accuracy to show through noise.")
@@ -222,9 +222,16 @@ class Run:
         self._activity.ends(phase, early)
         return stalled or ending
 
-    def _measure(self, ask: Ask) -> record.Accuracy | None:
-        nodes = self.roster.validators() if ask is Ask.VALIDATE else self.roster.trainers()
-        model, progress = self._checkpoint.optimiser.average, self._progress
-        if found := measure(self._grid, self._plan, nodes, ask, progress.round, model):
-            progress.accuracy[found.source] = found
+    def _validate(self) -> record.Accuracy | None:
+        model, nodes = self._checkpoint.optimiser.average, self.roster.validators()
+        return self._kept(validate(self._grid, self._plan, nodes, self._progress.round, model))
+
+    def _score(self) -> record.Accuracy | None:
+        model, weights = self._checkpoint.optimiser.average, self.roster.weights
+        sizes = {node: weights[node] for node in self.roster.trainers()}
+        return self._kept(score(self._grid, self._plan, sizes, self._progress.round, model))
+
+    def _kept(self, found: record.Accuracy | None) -> record.Accuracy | None:
+        if found:
+            self._progress.accuracy[found.source] = found
         return found

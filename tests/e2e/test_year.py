@@ -11,6 +11,7 @@ import pytest
 from tests.compat.conftest import promptly  # noqa: F401
 from tests.compat.driving import lines, report, run
 from tests.harness import free_port, in_background
+from tests.in_process import clients_on_threads
 from tests.moderating import Team
 from tests.tiny import messages, write_rows
 from upstander_client.privacy.ledger import Ledger
@@ -18,7 +19,7 @@ from upstander_common.plan import ResolvedPlan
 from upstander_detector.model.personal_folder import Personal
 
 PLAN = ("model.labels=none,rude", "model.tuning=none", "training.public_examples=false")
-PLAN += ("federation.rounds=6", "federation.participation=1", "federation.rejoin_timeout=0")
+PLAN += ("federation.rounds=3", "federation.participation=1", "federation.rejoin_timeout=0")
 PLAN += ("privacy.epsilon=8", "evaluation.holdout=0.2")
 STREAM = messages(2400)
 SECRET = "quokka"
@@ -82,7 +83,8 @@ class District:
         return [path.name for path in files if word.encode() in path.read_bytes().lower()]
 
 
-def test_a_school_lives_through_a_year(tmp_path, tiny_starter, capsys):
+def test_a_school_lives_through_a_year(tmp_path, tiny_starter, capsys, monkeypatch):
+    clients_on_threads(monkeypatch)
     district = District(tmp_path, tiny_starter)
     school, in_use = district.school, partial(district.models, "in_use")
 
@@ -102,7 +104,7 @@ def test_a_school_lives_through_a_year(tmp_path, tiny_starter, capsys):
     assert district.epsilon() == pytest.approx(forecast["epsilon"])
     assert in_use() == in_use(district.server) == in_use(tmp_path / "other") == [first]
 
-    # October: nothing is new, so the timer's run is put off. In November enough is.
+    # October: nothing is new, so the timer's run is postponed. In November enough is.
     timer = ("--new-run", "--only-new", "--min-new", 200)
     district.train(*timer)
     assert (district.last_cohort(), len(report("models", school))) == (0, 1)

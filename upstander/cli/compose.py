@@ -108,13 +108,12 @@ def site(folder: Path, explain: int = 3) -> None:
     if not versions(folder):
         parties.client(folder, folder / "data.csv", explain=explained)
     elif explained:
-        from upstander.sites.personal import refresh
-        from upstander.sites.samples import explain_samples
-        from upstander_client.site.folder import Site
+        from upstander.sites.job import Job
+        from upstander_detector.files.header import Columns
 
-        with logging_to_stderr(False), Site(folder, folder / "data.csv") as opened:
-            refresh(opened)
-            explain_samples(opened, explained)
+        with logging_to_stderr(False):
+            job = Job(folder, folder / "data.csv", Columns(), explained)
+            job.work(versions(folder)[-1].id, gently=False)
 
 
 @app.command()
@@ -143,7 +142,7 @@ def conclude(out: Path, data: Path) -> None:
 @app.command()
 def review(folder: Path) -> None:
     """A published port is not loopback inside its container, so the service needs a token."""
-    from upstander_common.formats.files import write_atomically
+    from upstander_common.disk import write_atomically
     from upstander_common.formats.folders import MODEL
 
     shown, page = "in UPSTANDER_TOKEN", _page("REVIEW", 8000)

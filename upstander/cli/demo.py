@@ -36,11 +36,11 @@ def demo(
     """Train on a small bundled corpus, then show verdicts and an explanation."""
     from upstander import Detector
     from upstander.provision.draft import Draft
+    from upstander.reports.explanation import Finding
     from upstander.simulation.corpus import Corpus
     from upstander.simulation.demo import SETTINGS, write_corpus
     from upstander.simulation.run import simulate
     from upstander_common.formats.files import check_unused, is_unused
-    from upstander_detector.explain.page import Finding
     from upstander_detector.sentences.bundled import bundled_examples
 
     folders = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))

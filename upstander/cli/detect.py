@@ -22,8 +22,8 @@ from upstander_common.errors import UpstanderError
 from upstander_common.formats.files import EXPLANATION
 
 if TYPE_CHECKING:
+    from upstander.reports.explanation import Finding
     from upstander_detector.detector import Verdict
-    from upstander_detector.explain.page import Finding
     from upstander_detector.files.table import Table
 
 _ENGLISH = ("en",)
@@ -116,8 +116,8 @@ def explain(
     texts = _messages(Table(data, columns, labelled=False), sample) if data else []
 
     from upstander import Detector
+    from upstander.reports.explanation import Finding, drivers_page, verdict_page
     from upstander_detector.explain.drivers import drivers
-    from upstander_detector.explain.page import Finding, drivers_page, verdict_page
 
     detector = Detector.load(model)
     if text is None:
@@ -125,7 +125,7 @@ def explain(
         every = (detector.explain(each, method, attribute) for each in shown)
         table = drivers(every, [attribute] if attribute else detector.labels)
         result = {"rows": len(texts), "labels": {k: asdict(row) for k, row in table.items()}}
-        page, show = partial(drivers_page, table), partial(show_drivers, table)
+        page, show = partial(drivers_page, table, detector.harmless), partial(show_drivers, table)
     else:
         found = detector.explain(text, method, attribute)
         result = asdict(found)

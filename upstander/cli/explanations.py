@@ -7,14 +7,14 @@ from rich.text import Text
 from upstander.cli.output import print_table, printable, stdout
 
 if TYPE_CHECKING:
+    from upstander.reports.explanation import Finding
     from upstander_detector.explain.drivers import Drivers
-    from upstander_detector.explain.page import Finding
 
 _WORDS_SHOWN = 8
 
 
 def show_finding(text: str, finding: "Finding") -> None:
-    from upstander_detector.explain.page import explained_part, quality
+    from upstander.reports.explanation import explained_part, quality
 
     explanation = finding.explanation
     words = list({w.word.casefold(): w for w in finding.words}.values())[:_WORDS_SHOWN]

@@ -59,6 +59,11 @@ class Authority:
     def for_site(self, name: str, key: ec.EllipticCurvePublicKey, life: timedelta = LIFE) -> bytes:
         return self._issue(name, key, life, ExtendedKeyUsageOID.CLIENT_AUTH)
 
+    def credentials_for(self, name: str) -> Credentials:
+        """A site's, with a new key."""
+        key = new_key()
+        return Credentials(self.certificate, self.for_site(name, key.public_key()), key_pem(key))
+
     def _issue(
         self,
         name: str,

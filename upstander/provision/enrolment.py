@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -20,12 +19,12 @@ from upstander.provision.register import issued
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.certificates import check_credentials, common_name
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import folders
-from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan import ResolvedPlan
-from upstander_common.settings import Settings
 
 REQUEST = "request.pem"
 _NEXT_KEY = "key.next.pem"
@@ -33,10 +32,10 @@ _MAX_REQUEST_BYTES = 10_000
 _UNREADABLE = (ValueError, TypeError, IndexError, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
-class Kit(Settings):
+class Kit(Stored):
     """It holds nothing secret."""
 
-    format: Literal[1] = 1
+    FORMAT = Format.KIT
     authority: str
     certificate: str
     site: SiteSettings

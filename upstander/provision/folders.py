@@ -9,9 +9,10 @@ from upstander_client.privacy import policy
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.certificates import common_name, fingerprint
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import folders
-from upstander_common.formats.files import is_unused, write_atomically
+from upstander_common.formats.files import is_unused
 from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings, site_names
 from upstander_common.plan import ResolvedPlan
 
@@ -40,12 +41,10 @@ def provision(
     _folder(out / "authority", authority.credentials)
     policies, issued = {public: accepting(plan, public) for public in (False, True)}, ""
     for name in names:
-        key = new_key()
-        certificate = authority.for_site(name, key.public_key())
-        site = _folder(out / name, Credentials(authority.certificate, certificate, key_pem(key)))
+        site = _folder(out / name, credentials := authority.credentials_for(name))
         settings = SiteSettings(name=name, host=host, port=port, labels=plan.model.known_labels)
         furnish(site, settings, plan, policies[name == PUBLIC_SITE])
-        issued += file_copy(out, certificate)
+        issued += file_copy(out, credentials.certificate)
     write_atomically(out / ISSUED, issued.encode())
 
 

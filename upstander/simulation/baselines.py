@@ -1,5 +1,6 @@
 """Is it worth joining? What each site could have without the federation, and with it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -9,20 +10,23 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from upstander.reports import intervals
 from upstander.simulation.experiment import Examples, Experiment, centralised
+from upstander.simulation.folder import model_of
 from upstander.simulation.worker import SHARD
 from upstander_client.site.folder import Site
 from upstander_client.training.cache import FeatureCache
-from upstander_common.formats.folders import MODEL, site_names
+from upstander_common.formats.folders import site_names
 from upstander_common.formats.model_folder import load_model
+from upstander_common.pages.worth import Estimate
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
-from upstander_detector.evaluation.bootstrap import Ranking, Weights, intervals, or_none
 from upstander_detector.files.header import Columns
 from upstander_detector.local.personal import Labelling, Start, StartName, personalise
 from upstander_detector.model import starters
 from upstander_detector.model.targets import Targets
 from upstander_detector.model.verdict import Scores
+from upstander_server.monitoring.baselines import PAIRS
 
 Scorer = Callable[[Examples], Scores]
 
@@ -32,6 +36,27 @@ class SiteData:
     trained: Examples
     held_out: Examples
     labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    accuracy: intervals.Figure
+    auc: intervals.Figure | None
+    macro_f1: Estimate
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        area = self.auc and self.auc.estimate
+        return _written(accuracy=self.accuracy.estimate, macro_f1=self.macro_f1, auc=area)
+
+    def less(self, other: "Measured") -> dict[str, Any]:
+        area = self.auc and other.auc and self.auc.less(other.auc)
+        return _written(accuracy=self.accuracy.less(other.accuracy), auc=area)
+
+
+def _written(**estimates: Estimate | None) -> dict[str, Any]:
+    ends = {name: found and [found.low, found.high] for name, found in estimates.items()}
+    return {name: found and found.value for name, found in estimates.items()} | {"intervals": ends}
 
 
 class Rivals:
@@ -69,25 +94,17 @@ class Rivals:
         recipe = self._experiment.prepared(self._plan)[0]
         return recipe.targets(examples, labels)[:, : len(self._plan.model.labels)]
 
-    def figures(self, scores: Scores, targets: Targets) -> dict[str, Any]:
+    def measured(self, scores: Scores, targets: Targets) -> Measured:
         """A verdict is among the labels that the site uses. `auc` is that of the harm."""
-        size, model = targets.shape[1], self._plan.model
+        model = self._plan.model
         given = np.where(targets >= 0, scores, -1).argmax(1)
         truth = np.where(targets == 1, scores, -1).argmax(1)
         harmless = np.isin(model.labels, model.harmless_labels)
-        ranking = Ranking(scores[:, ~harmless].sum(1), ~harmless[truth], harmless[truth])
+        area = intervals.auc(scores[:, ~harmless].sum(1), ~harmless[truth])
+        return Measured(intervals.accuracy(given == truth), area, intervals.macro_f1(truth, given))
 
-        def weighted(weights: Weights) -> dict[str, float]:
-            confusion = np.bincount(truth * size + given, weights, size**2).reshape(size, size)
-            right, either = confusion.diagonal(), confusion.sum(0) + confusion.sum(1)
-            return {
-                "accuracy": float(right.sum() / weights.sum()),
-                "macro_f1": float((2 * right[either > 0] / either[either > 0]).mean()),
-                "auc": ranking.auc(weights),
-            }
-
-        exact = {key: or_none(value) for key, value in weighted(np.ones(len(truth))).items()}
-        return exact | {"intervals": intervals(weighted, len(truth))}
+    def figures(self, scores: Scores, targets: Targets) -> dict[str, Any]:
+        return self.measured(scores, targets).figures
 
     @cached_property
     def _starter(self) -> Start:
@@ -118,22 +135,22 @@ def baselines(
     out: Path, val: Examples, test: Examples, cache: FeatureCache, say: Callable[[str], None]
 ) -> dict[str, Any]:
     """By site, for its own `held_out` rows and for the `test` file."""
-    plan, weights = load_model(out / "server" / MODEL)
+    plan, weights = load_model(model_of(out))
     sites = {name: site_data(out / name, plan) for name in site_names(plan.federation.clients)}
     corpus = [e for site in sites.values() for e in (*site.trained, *site.held_out)]
     rivals = Rivals(Experiment([*corpus, *val, *test], cache), plan, val)
-    result: dict[str, Any] = {name: {} for name in sites}
+    measured: dict[tuple[str, str, int], dict[str, Measured]] = defaultdict(dict)
 
     def score(model: str, scorer: Scorer | None, among: Mapping[str, SiteData]) -> None:
-        on_test = scorer and test and rivals.figures(scorer(test), rivals.targets(test))
+        if scorer is None:
+            return
+        on_test = rivals.measured(scorer(test), rivals.targets(test)) if test else None
         for name, site in among.items():
-            if scorer and site.held_out:
-                own = rivals.figures(
-                    scorer(site.held_out), rivals.targets(site.held_out, site.labels)
-                )
-                result[name].setdefault("held_out", {"rows": len(site.held_out)})[model] = own
+            if held := site.held_out:
+                own = rivals.measured(scorer(held), rivals.targets(held, site.labels))
+                measured[name, "held_out", len(held)][model] = own
             if on_test:
-                result[name].setdefault("test", {"rows": len(test)})[model] = on_test
+                measured[name, "test", len(test)][model] = on_test
 
     score("starter", rivals.starter(), sites)
     score("federated", rivals.federated(weights), sites)
@@ -145,6 +162,13 @@ def baselines(
         score("alone", rivals.alone([site]), {name: site})
     say("Training on all the data pooled")
     score("pooled", rivals.alone(list(sites.values())), sites)
+    result: dict[str, Any] = {name: {} for name in sites}
+    for (name, kind, rows), models in measured.items():
+        figures = {model: found.figures for model, found in models.items()}
+        for new, old in PAIRS:
+            if new in models and old in models:
+                figures[new]["gain_over"] = {old: models[new].less(models[old])}
+        result[name][kind] = {"rows": rows} | figures
     return result
 
 

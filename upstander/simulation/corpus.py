@@ -2,7 +2,7 @@
 
 import hmac
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +25,15 @@ def read_training_files(paths: Sequence[Path], columns: Columns, by_author: bool
 
     tables = (Table(path, columns, pseudonym=pseudonym if by_author else None) for path in paths)
     return [clean(table, by_author) for table in tables]
+
+
+def distinct_endings(files: Mapping[str, Path]) -> dict[str, str]:
+    """As little of each path as tells the files apart."""
+    parts = {name: path.resolve().parts for name, path in files.items()}
+    depth = 1
+    while len({each[-depth:] for each in parts.values()}) < len(set(parts.values())):
+        depth += 1
+    return {name: Path(*each[-depth:]).as_posix() for name, each in parts.items()}
 
 
 @dataclass(frozen=True)

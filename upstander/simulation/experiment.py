@@ -4,15 +4,16 @@ The server's `Run` and the sites' answers are the deployed ones. The noise is se
 """
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from flwr.clientapp.typing import Mod
 from numpy.typing import NDArray
 
-from upstander.provision.certificates import Authority, key_pem, new_key
+from upstander.provision.certificates import Authority
 from upstander.provision.folders import PUBLIC_SITE
 from upstander.provision.resolve import settled, with_sources
 from upstander.simulation.local_grid import LocalGrid
@@ -24,7 +25,7 @@ from upstander_client.protocol.validator import Validator
 from upstander_client.recipes import Recipe, compile_recipe
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.shard import Shard, Targeter
-from upstander_common.formats.folders import AUTHORITY, Credentials, site_names
+from upstander_common.formats.folders import AUTHORITY, site_names
 from upstander_common.plan import MAX_VALUES, Evaluation, Plan, ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_detector.files.clean import Example
@@ -70,10 +71,11 @@ class Experiment:
         val: Examples,
         watch: Watcher | None = None,
         labels: Sequence[Sequence[str]] = (),
+        mods: Mapping[str, Mod] | None = None,
     ) -> Outcome:
         """All of each shard is trained on. `val` may be empty, and then there is no public site.
 
-        `labels` are those that each site says it uses.
+        `labels` are those that each site says it uses, and `mods` change what a site answers.
         """
         recipe, whole = self.prepared(draft)
         nothing_held = draft.model_copy(update={"evaluation": Evaluation(holdout=0)})
@@ -91,7 +93,9 @@ class Experiment:
             Authority.create("experiment"),
             _Unsaved(Progress(plan=plan), watch=watch),
         )
-        grid = LocalGrid(plan, roles, {name: _keys(authority, name) for name in roles})
+        grid = LocalGrid(
+            plan, roles, {name: authority.credentials_for(name) for name in roles}, mods or {}
+        )
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, AUTHORITY).write_bytes(authority.certificate)
             (run := Run(checkpoint, grid, Path(folder))).train()
@@ -134,10 +138,3 @@ def centralised(plan: Plan) -> Plan:
     privacy = {"mode": "off", "clip": plan.privacy.clip, "unit": plan.privacy.unit}
     kept = {"seed": plan.seed, "model": plan.model, "training": plan.training}
     return Plan.parse(kept | {"federation": federation, "privacy": privacy}, "plan")
-
-
-def _keys(authority: Authority, name: str) -> Credentials:
-    key = new_key()
-    return Credentials(
-        authority.certificate, authority.for_site(name, key.public_key()), key_pem(key)
-    )

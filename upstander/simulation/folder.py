@@ -10,30 +10,28 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
 from upstander.simulation.corpus import Corpus
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import is_unused, write_atomically
+from upstander_common.formats.files import is_unused
 from upstander_common.formats.folders import PLAN, SERVER, SITE, ServerSettings, SiteSettings
-from upstander_common.formats.versions import version_of
+from upstander_common.formats.stored import Format, Stored
+from upstander_common.formats.versions import find, version_of
 from upstander_common.plan import Plan, ResolvedPlan
-from upstander_common.settings import Settings
 from upstander_server.lifecycle.checkpoint import Checkpoint
-from upstander_server.monitoring.history import LOCK
+from upstander_server.monitoring.history import LOCK, SIMULATION
 from upstander_server.transport.sites import node_of
-
-RECORD = "simulation.json"
 
 _STAGING, _LOCK = ".preparing", "simulation.lock"
 
 
-class Origin(Settings):
+class Origin(Stored):
     """`simulation.json`: what a run was begun with."""
 
-    format: Literal[1] = 1
+    FORMAT = Format.SIMULATION
     settings: dict[str, Any]
     data: str
     """A digest of the messages and their labels."""
@@ -51,14 +49,6 @@ class Origin(Settings):
         settings = _flat(with_sources(draft).model_dump(mode="json"))
         settings |= {f"--{name}": value for name, value in options.items()}
         return cls(settings=settings, data=digest.hexdigest())
-
-    @classmethod
-    def read(cls, out: Path) -> Self:
-        try:
-            values = json.loads((out / RECORD).read_bytes())
-        except ValueError:
-            raise UpstanderError(f"{out / RECORD} is damaged. Restore it to resume.") from None
-        return cls.parse(values, out / RECORD)
 
     def difference(self, now: "Origin") -> str | None:
         if self.data != now.data:
@@ -97,19 +87,19 @@ def holding(out: Path) -> Iterator[None]:
 
 
 def is_ours(out: Path) -> bool:
-    return any((out / name).exists() for name in (RECORD, _STAGING))
+    return any((out / name).exists() for name in (SIMULATION, _STAGING))
 
 
 def begun(out: Path) -> Origin | None:
     """What the folder's run was begun with, or None if the folder is free for one."""
-    if (out / _STAGING / RECORD).exists():
+    if (out / _STAGING / SIMULATION).exists():
         _move_in(out)
-    if (out / RECORD).exists():
-        return Origin.read(out)
+    if (out / SIMULATION).exists():
+        return Origin.read(out / SIMULATION)
     # Docker makes the folders that it is to mount.
     if not all(path.name in (_STAGING, _LOCK) or is_unused(path) for path in out.iterdir()):
         raise UpstanderError(
-            f"the output folder is in use, and has no {RECORD}, so it holds no run that can be "
+            f"the output folder is in use, and has no {SIMULATION}, so it holds no run that can be "
             "resumed. Give a new or empty folder."
         )
     return None
@@ -120,12 +110,12 @@ def staging(out: Path, origin: Origin) -> Iterator[Path]:
     """Yields where to write the parties' folders. None is in its place until all are whole."""
     shutil.rmtree(staged := out / _STAGING, ignore_errors=True)
     yield staged
-    write_atomically(staged / RECORD, origin.model_dump_json(indent=1).encode())
+    origin.write(staged / SIMULATION)
     _move_in(out)
 
 
 def _move_in(out: Path) -> None:
-    for path in sorted((out / _STAGING).iterdir(), key=lambda path: path.name == RECORD):
+    for path in sorted((out / _STAGING).iterdir(), key=lambda path: path.name == SIMULATION):
         if (out / path.name).is_dir():
             (out / path.name).rmdir()
         path.rename(out / path.name)
@@ -134,6 +124,11 @@ def _move_in(out: Path) -> None:
 
 def sites(out: Path) -> tuple[str, ...]:
     return ServerSettings.of(out / "server").sites
+
+
+def model_of(out: Path) -> Path:
+    """The run's model, even if the server rejected it: an experiment's failures are results too."""
+    return find(out / "server", ResolvedPlan.read(out / "server" / PLAN).resolved.run).folder
 
 
 def change_port(out: Path, port: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from flwr.app import Context, Message, MetricRecord, RecordDict
+from flwr.clientapp.typing import Mod
 
 from upstander.simulation.worker import dropping_out
 from upstander_client.protocol.answers import answer
@@ -25,8 +26,9 @@ class LocalGrid(SiteGrid):
         plan: ResolvedPlan,
         roles: Mapping[str, Participant | Validator],
         keys: Mapping[str, Credentials],
+        mods: Mapping[str, Mod],
     ) -> None:
-        self._plan, self._roles = plan, roles
+        self._plan, self._roles, self._mods = plan, roles, mods
         self._names = {node_of(name): name for name in sorted(roles)}
         self._sums = {name: Summation(partial(keys.__getitem__, name), ()) for name in roles}
         self._ids, self._replies = itertools.count(1), dict[str, Message]()
@@ -52,7 +54,8 @@ class LocalGrid(SiteGrid):
         for message in messages:
             node, kind = message.metadata.dst_node_id, message.metadata.message_type
             request = codec.new_message(message.content, node, kind, str(next(self._ids)))
-            yield dropping_out(self._plan, self._names[node])(request, context, self._answer)
+            mod = self._mods.get(name := self._names[node]) or dropping_out(self._plan, name)
+            yield mod(request, context, self._answer)
 
     def _answer(self, request: Message, _: Context) -> Message:
         name, ask = self._names[request.metadata.dst_node_id], Ask(request.metadata.message_type)

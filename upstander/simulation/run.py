@@ -12,10 +12,11 @@ from rich.console import Console
 
 from upstander.provision.folders import PUBLIC_SITE, provision
 from upstander.provision.resolve import resolve
+from upstander.reports import worth
 from upstander.simulation import folder
-from upstander.simulation.baselines import baselines
+from upstander.simulation.baselines import baselines, site_data
 from upstander.simulation.containers import Containers
-from upstander.simulation.corpus import Corpus
+from upstander.simulation.corpus import Corpus, distinct_endings
 from upstander.simulation.folder import Origin
 from upstander.simulation.processes import Processes
 from upstander.simulation.progress import watch
@@ -23,8 +24,8 @@ from upstander.simulation.worker import SHARD
 from upstander.verdicts.scoring import evaluate
 from upstander_client.privacy.statement import statement
 from upstander_client.training.cache import FeatureCache
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import (
     FEATURES,
     MODEL,
@@ -35,9 +36,11 @@ from upstander_common.formats.folders import (
     SiteSettings,
     site_names,
 )
-from upstander_common.formats.model_folder import guarantee
+from upstander_common.formats.model_folder import guarantee, load_model, save_model
+from upstander_common.formats.stored import Format
 from upstander_common.plan import Plan, ResolvedPlan
 from upstander_detector.detector import Detector
+from upstander_detector.files.clean import clean
 from upstander_detector.files.header import Columns
 from upstander_detector.files.split import write_csv
 from upstander_detector.files.table import Row, Table
@@ -73,7 +76,7 @@ def simulate(
         if (out / SUMMARY).exists():
             console.print("This run has already finished.")
             write_report(History.read(out), out / REPORT)
-            return dict(json.loads((out / SUMMARY).read_bytes()))
+            return Format.SUMMARY.read(out / SUMMARY)
         with Containers(out) if docker else Processes(out) as runtime:
             if earlier:
                 done = read_rounds(out / "server" / ROUNDS)
@@ -132,6 +135,21 @@ def _shard(out: Path, site: str) -> list[Row]:
     return list(Table(out / site / SHARD, Columns(encoding="utf-8"), announce=False))
 
 
+def _worth(
+    out: Path, plan: ResolvedPlan, test: Path | None, columns: Columns
+) -> dict[str, Any] | None:
+    if test:
+        where, examples = "the test file", clean(Table(test, columns, announce=False)).examples
+    elif PUBLIC_SITE in folder.sites(out):
+        where, examples = "the validation file", clean(_shard(out, PUBLIC_SITE)).examples
+    else:
+        sites = [site_data(out / name, plan) for name in site_names(plan.federation.clients)]
+        where = "the messages that the sites held out"
+        examples = [example for site in sites for example in site.held_out]
+    found = worth.measure(out / MODEL, examples)
+    return found and found.model_dump() | {"where": where}
+
+
 def conclude(
     out: Path,
     test: Path | None,
@@ -142,29 +160,31 @@ def conclude(
 ) -> dict[str, Any]:
     """The summary is written last but for the report, so it marks a run as finished."""
     folder.note_deliveries(out)
-    for name in folder.sites(out):
-        shutil.rmtree(out / name / "cache", ignore_errors=True)
-    shutil.copytree(out / "server" / MODEL, out / MODEL, dirs_exist_ok=True)
+    save_model(out / MODEL, *load_model(folder.model_of(out)))
     shutil.copy(out / "server" / ROUNDS, out / ROUNDS)
     plan, rounds = ResolvedPlan.read(out / MODEL / PLAN), read_rounds(out / ROUNDS)
     scores = evaluate(Detector.load(out / MODEL), Table(test, columns)) if test else None
-    sites = {}
+    sites, paths = {}, distinct_endings(files or {})
     for name in site_names(plan.federation.clients):
         rows = _shard(out, name)
         labels = Counter(label for row in rows for label in sorted(row.labels))
         sites[name] = statement(out / name) | {"rows": len(rows), "labels": {**labels}}
         sites[name]["file"] = files[name].name if files else None
+        sites[name]["path"] = paths.get(name)
     summary = {
-        "format_version": 1,
+        "format_version": Format.SUMMARY.version,
         "run": plan.resolved.run,
         "rounds": len(rounds),
         "largest_update_bytes": max(line["largest_update_bytes"] for line in rounds),
         "seconds": round(time.time() - started, 1),
         "accuracy": rounds[-1]["accuracy"],
         "test": scores,
+        "worth": _worth(out, plan, test, columns),
         "sites": sites,
         "baselines": compared,
     }
+    for name in folder.sites(out):
+        shutil.rmtree(out / name / "cache", ignore_errors=True)
     write_atomically(out / SUMMARY, json.dumps(summary, indent=1).encode())
     write_report(History.read(out), out / REPORT)
     return summary

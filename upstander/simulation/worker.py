@@ -2,7 +2,6 @@
 
 import hashlib
 import queue
-import random
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,9 +19,9 @@ from upstander_client.transport.connection import take_part
 from upstander_common.errors import Reason
 from upstander_common.formats.folders import PLAN
 from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.dropouts import planned_dropout
 from upstander_common.wire import messages
 from upstander_common.wire.codec import error_reply
-from upstander_common.wire.messages import Ask
 from upstander_detector.files.header import Columns
 
 SHARD = "data.csv"
@@ -58,7 +57,7 @@ def host_clients(out: Path, names: Sequence[str], cache: Path | None, cores: Cor
             outcomes.put(None)
 
     for name in names:
-        threading.Thread(target=client, args=(name,), daemon=True).start()
+        threading.Thread(target=client, args=(name,), name=name, daemon=True).start()
     for _ in names:
         if error := outcomes.get():
             raise error
@@ -73,9 +72,9 @@ def dropping_out(plan: ResolvedPlan, name: str) -> Mod:
 
     def mod(message: Message, context: Context, answer: ClientAppCallable) -> Message:
         task = messages.read_task(message.content)
-        dice = random.Random(f"{plan.seed} {name} {task.round} {task.attempt}")
-        stage = dice.choice(messages.SECURE_STAGES if plan.secure else [Ask.TRAIN])
-        if message.metadata.message_type == stage and dice.random() < plan.federation.dropout:
+        stages = messages.stages_of(plan)
+        stage = planned_dropout(plan, name, task.round, task.attempt, len(stages))
+        if stage is not None and message.metadata.message_type == stages[stage]:
             return error_reply(Reason.UNAVAILABLE, message)
         return answer(message, context)
 

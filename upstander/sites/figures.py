@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+from upstander.reports.worth import as_starter, compare
 from upstander_client.recipes import shared_recipe
 from upstander_client.site.folder import Site
 from upstander_client.site.traces import FIGURES
@@ -26,8 +27,13 @@ def write_figures(site: Site, run: str) -> None:
     with recipe.ensemble.lock:
         shard = recipe.shard(held, site.features, private=False)
         recipe.ensemble.load(weights)
-        scores = shard.scores()
+        scores, start = shard.scores(), None
+        if (untrained := as_starter(plan, weights)) is not None:
+            recipe.ensemble.load(untrained)
+            start = shard.scores()
     figures = evaluation(shard.nearest_truths(scores), scores, plan.model.labels)
+    worth = compare(plan.model, shard.truths, scores, start)
+    figures |= {"run": plan.resolved.run, "worth": worth.model_dump()}
     FIGURES.offer(path := site.folder / "evaluation.json", json.dumps(figures, indent=2).encode())
     site.log.info(
         "Accuracy on this site's %s held-out rows: %.1f%%. Details stay here, in %s.",

@@ -3,12 +3,12 @@
 import json
 from dataclasses import asdict
 
+from upstander.reports.explanation import Finding, verdict_page
 from upstander_client.site.folder import Site
 from upstander_client.site.traces import PAGE, PAGES
 from upstander_common.formats.folders import MODEL
 from upstander_common.unit import open_position
 from upstander_detector.detector import Detector
-from upstander_detector.explain.page import Finding, verdict_page
 
 
 def explain_samples(site: Site, count: int) -> None:

@@ -38,8 +38,8 @@ class Format(Enum):
     QUEUE = "queue", 3
     DATABASE = "database location", 1
     CHECKPOINT = "checkpoint", 1
-    STATE = "state", 1
-    ROUNDS = "rounds", 1, _RESTORE, "format_version"
+    STATE = "state", 1, "Move it away. Training does not need it."
+    ROUNDS = "rounds", 1, "Restore it, or move it away.", "format_version"
     SUMMARY = "summary", 1, _RESTORE, "format_version"
     SIMULATION = "simulation", 1, "Restore it to resume."
     BACKUP = "backup", 1, "Use another backup."

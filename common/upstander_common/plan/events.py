@@ -73,6 +73,11 @@ def _all_releases(plan: Plan, noise: Noise, kinds: tuple[Release, ...]) -> list[
     return [replace(event, steps=event.steps * times) for event, times in allowed if times]
 
 
+def count_noise(plan: ResolvedPlan) -> float:
+    """The standard deviation in a site's size, which is added up from a noised label count."""
+    return plan.resolved.noise.count * math.sqrt(len(plan.model.labels))
+
+
 def noise_level(plan: Plan, noise: Noise, phase: PhaseName, round_rows: float) -> float:
     """The noise in one value of a phase's mean gradient, in clips, if a round has so many rows."""
     event = one_release(plan, noise, phase).alone()

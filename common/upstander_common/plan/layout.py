@@ -1,7 +1,7 @@
 """Where each tensor lies in the one flat vector: heads, adapters, then what is not trained."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,9 @@ class Layout:
         """The members' centres, which are all that a site is asked for before round 1."""
         return [n for n in self._shapes if n.endswith(".centre") and not n.startswith("judge.")]
 
+    def size_of(self, names: Iterable[str]) -> int:
+        return sum(math.prod(self._shapes[name]) for name in names)
+
     def names(self) -> list[str]:
         return list(self._shapes)
 
@@ -71,7 +74,15 @@ def update_bytes(plan: Plan, layout: Layout) -> int:
     )
 
 
+def answer_bytes(plan: Plan, layout: Layout) -> int:
+    """The most that a site sends outside the rounds: centres, a confusion matrix, or a fit."""
+    fitted = [name for name in layout.names() if name == FUSION or name.endswith(".dropped")]
+    sizes = layout.size_of(layout.centre_names), layout.size_of(fitted), len(plan.model.labels) ** 2
+    return 4 * max(sizes) + 2 * ENVELOPE_BYTES
+
+
 def check_update_fits(plan: Plan, layout: Layout) -> None:
+    """And every other answer, since the server holds them all to the one budget."""
     needed, budget = update_bytes(plan, layout), plan.federation.max_update_bytes
     if needed > budget:
         raise UpstanderError(
@@ -79,4 +90,9 @@ def check_update_fits(plan: Plan, layout: Layout) -> None:
             f"{budget:,}. Raise that, or lower model.rank or model.adapted_layers, or use fewer "
             "model.members, federation.bits = 8 or federation.top_k. "
             f"The heads alone take {4 * layout.trained('heads'):,} bytes."
+        )
+    if (needed := answer_bytes(plan, layout)) > budget:
+        raise UpstanderError(
+            f"a site's answers outside the rounds are never compressed, and would take {needed:,} "
+            f"bytes. Raise federation.max_update_bytes, which is {budget:,}."
         )

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from numpy.typing import ArrayLike
 from pydantic import Field, ValidationError
 
@@ -42,6 +42,11 @@ class Ask(StrEnum):
 
 
 SECURE_STAGES = (Ask.ADVERTISE, Ask.SHARE, Ask.MASK, Ask.CONFIRM, Ask.UNMASK)
+
+
+def stages_of(plan: ResolvedPlan) -> tuple[Ask, ...]:
+    """What a site is asked in a round."""
+    return SECURE_STAGES if plan.secure else (Ask.TRAIN,)
 
 
 class Task(Settings):
@@ -156,6 +161,12 @@ def read_parcel(content: RecordDict) -> dict[str, bytes]:
     if record is None or len(parcel) != len(record):
         raise Rejected(Reason.MISSHAPEN)
     return parcel
+
+
+def size_of(reply: RecordDict) -> int:
+    """Its bytes on the wire, which the server's grid has noted in it."""
+    size = reply.metric_records.get("wire", MetricRecord()).get("bytes")
+    return size if isinstance(size, int) else 0
 
 
 def content_of(reply: Message) -> RecordDict:

@@ -1,4 +1,4 @@
-"""Adding up single updates so that one site has a bounded say. A secure sum rules all this out."""
+"""Adding up the sites' updates, and how long an honest one can be."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from upstander_common.adam import LONGEST_STEP, learning_rate
 from upstander_common.plan import PhaseName, Plan, ResolvedPlan
+from upstander_common.plan.events import count_noise, one_release
 from upstander_common.plan.layout import Vector
 
 # Standard deviations allowed for each random part of an honest update.
@@ -16,31 +17,43 @@ _ROUNDING = 1.05
 _COLUMNS_AT_ONCE = 16_384
 
 
-def norm_bound(
-    plan: ResolvedPlan, phase: PhaseName, weight: float, rate: float, size: int
-) -> float:
-    """The plan's bound or, without one, the length that an honest site all but never exceeds.
-
-    That is every example's gradient at the clip and pointing one way, plus the noise.
+def reach(plan: ResolvedPlan, phase: PhaseName, rate: float, size: int) -> float:
+    """The furthest that a site's data can move the model in a round, without the noise. That is
+    with every example's gradient at the clip, and pointing one way.
     """
-    if plan.federation.max_update_norm:
-        return plan.federation.max_update_norm
     if plan.unclipped:
         return math.inf
     if plan.sites_use_adam:
         fastest = max([learning_rate(plan, phase), *plan.training.learning_rates.values()])
         return fastest * plan.steps(phase) * LONGEST_STEP * math.sqrt(size)
-    noise, sample_rate = plan.resolved.noise, plan.phase(phase).sample_rate
-    miscount = noise.count * math.sqrt(len(plan.model.labels))
-    batch = sample_rate * (weight + _DEVIATIONS * miscount)
-    if sample_rate < 1:
-        batch += _DEVIATIONS * (math.sqrt(batch) + 1)
-    signal = batch * (1 + plan.training.public_examples * plan.training.public_weight)
-    spread = getattr(noise, phase) * (math.sqrt(size) + _DEVIATIONS) / math.sqrt(plan.steps(phase))
-    expected_batch = sample_rate * max(weight, 3 * miscount, 1)
+    training = plan.training
+    return rate * plan.privacy.clip * (1 + training.public_examples * training.public_weight)
+
+
+def norm_bound(plan: ResolvedPlan, phase: PhaseName, claim: float, rate: float, size: int) -> float:
+    """The plan's bound or, without one, the length that an honest site all but never exceeds."""
+    if plan.federation.max_update_norm:
+        return plan.federation.max_update_norm
     # Error feedback holds values back and sends them later, and 8 bits round some up.
     held_back = _ROUNDING / math.sqrt(plan.federation.top_k) if plan.federation.compresses else 1
-    return float(held_back * rate * plan.privacy.clip * (signal + spread) / expected_batch)
+    rows = max(claim, 3 * count_noise(plan), 1)
+    return held_back * sum_bound(plan, phase, [rows], rate, size) / rows
+
+
+def sum_bound(
+    plan: ResolvedPlan, phase: PhaseName, sizes: Collection[float], rate: float, size: int
+) -> float:
+    """The same for the changes of several sites, each times its size, added up."""
+    furthest, miscount = reach(plan, phase, rate, size), count_noise(plan) * math.sqrt(len(sizes))
+    if plan.sites_use_adam:
+        return furthest * sum(sizes)
+    event = one_release(plan, plan.resolved.noise, phase).alone()
+    batch = event.sample_rate * (sum(sizes) + _DEVIATIONS * miscount)
+    if event.sample_rate < 1:
+        batch += _DEVIATIONS * (math.sqrt(batch) + 1)
+    noise = event.noise_multiplier * math.sqrt(len(sizes) / event.steps)
+    spread = rate * plan.privacy.clip * noise * (math.sqrt(size) + _DEVIATIONS)
+    return (furthest * batch + spread) / event.sample_rate
 
 
 def robust_sum(plan: Plan, values: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -11,17 +11,19 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import write_atomically
 from upstander_common.formats.folders import PLAN, ROUNDS
+from upstander_common.formats.stored import Format
 from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan.layout import Layout, Vector
 from upstander_server.aggregation.optimiser import Optimiser
+from upstander_server.aggregation.screening import Screening, Tallies
 from upstander_server.rounds.evaluation import Plateau
 from upstander_server.rounds.record import Accuracy, read_rounds
 from upstander_server.rounds.roster import Joined
 from upstander_server.rounds.selection import Turns
 
-FORMAT = 1
 LATEST = "checkpoint.safetensors"
 PREVIOUS = "checkpoint.previous.safetensors"
 
@@ -42,20 +44,36 @@ class Progress(BaseModel):
     baseline: dict[str, Accuracy] = Field(default_factory=dict)
     accuracy: dict[str, Accuracy] = Field(default_factory=dict)
     """The starting model's and the latest model's, by source."""
+    tallies: Tallies = Field(default_factory=Tallies)
     promoted: bool = True
+    objection: str | None = None
+    """Why the model was not promoted."""
     served: set[int] = Field(default_factory=set)
+
+    @property
+    def latest(self) -> dict[str, Accuracy]:
+        """Those of `accuracy` that are of the model as it now is."""
+        return {key: x for key, x in self.accuracy.items() if x.round in (self.round, None)}
 
 
 @dataclass
 class Checkpoint:
     progress: Progress
     optimiser: Optimiser = field(default_factory=lambda: Optimiser(np.zeros(0, np.float32), 0, 0))
+    screening: Screening = field(default_factory=lambda: Screening(Tallies(), 0, 1))
+
+    def enter(self, phase: PhaseName, start: Vector) -> None:
+        progress = self.progress
+        progress.phase, progress.rounds_in_phase, progress.plateau = phase, 0, Plateau()
+        progress.tallies = Tallies()
+        self.optimiser = Optimiser.begin(progress.plan, phase, start)
+        self.screening = _screening(progress, None)
 
     def save(self, folder: Path, new_round: bool = False) -> None:
         """Guarantee: whenever this is cut short, the folder holds this state or the one before."""
         text = np.frombuffer(self.progress.model_dump_json().encode(), np.uint8)
-        tensors = self.optimiser.tensors() | {"progress": text}
-        seal = {"format": np.array([FORMAT]), "sha256": _seal(tensors)}
+        tensors = self.optimiser.tensors() | {"progress": text, "sums": self.screening.sums}
+        seal = {"format": np.array([Format.CHECKPOINT.version]), "sha256": _seal(tensors)}
         try:
             write_atomically(
                 folder / LATEST, safetensors.save(tensors | seal), old=folder / PREVIOUS
@@ -108,17 +126,22 @@ class Checkpoint:
         try:
             tensors = safetensors.load(data)
             version, seal = int(tensors.pop("format")[0]), tensors.pop("sha256")
-            if version > FORMAT:
-                raise UpstanderError(f"{path} has checkpoint format {version}. Upgrade Upstander.")
+            Format.CHECKPOINT.check(version, path)
             if not np.array_equal(seal, _seal(tensors)):
                 raise ValueError("it does not match its checksum")
             progress = Progress.model_validate_json(tensors["progress"].tobytes())
-            return cls(progress, Optimiser.of(tensors, progress.plan, progress.phase))
+            optimiser = Optimiser.of(tensors, progress.plan, progress.phase)
+            return cls(progress, optimiser, _screening(progress, tensors.get("sums")))
         except (SafetensorError, ValueError, LookupError) as error:
             spare = path.name == LATEST and path.with_name(PREVIOUS).exists()
             remedy = f"Move it away to resume from {PREVIOUS}" if spare else "Restore it"
             cause = str(error).partition("\n")[0][:100]
             raise UpstanderError(f"{path} is damaged ({cause}). {remedy}.") from None
+
+
+def _screening(progress: Progress, sums: Vector | None) -> Screening:
+    size = Layout(progress.plan.resolved.tensors).trained(progress.phase)
+    return Screening(progress.tallies, size, progress.plan.federation.clients, sums)
 
 
 def _seal(tensors: dict[str, Any]) -> Any:

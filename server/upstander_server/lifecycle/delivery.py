@@ -1,7 +1,6 @@
 """The end of a run: calibrate and keep the model, promote it unless it is worse, and send it."""
 
 import logging
-import math
 import shutil
 import time
 from pathlib import Path
@@ -13,7 +12,9 @@ from upstander_common.formats.model_folder import load_model
 from upstander_common.wire import messages
 from upstander_common.wire.codec import new_message
 from upstander_common.wire.messages import Ask, Task
+from upstander_server.lifecycle import promotion
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
+from upstander_server.rounds.evaluation import validate
 from upstander_server.rounds.fitting import calibrate
 from upstander_server.rounds.roster import POLL_SECONDS, Roster
 from upstander_server.transport.grid import HopelessError
@@ -27,8 +28,8 @@ def conclude(checkpoint: Checkpoint, grid: SiteGrid, roster: Roster, folder: Pat
     progress = checkpoint.progress
     if not progress.applied:
         raise HopelessError(
-            f"no round reached its quorum, so there is no model. {folder / ROUNDS} "
-            "gives the reason for each site."
+            "no round reached its quorum of usable updates, so there is no model. "
+            f"{folder / ROUNDS} gives the reason for each site."
         )
     version = versions.version_of(folder, progress.plan.resolved.run)
     version = version or _keep(checkpoint, grid, roster, folder)
@@ -46,27 +47,15 @@ def _keep(checkpoint: Checkpoint, grid: SiteGrid, roster: Roster, folder: Path) 
     progress, model = checkpoint.progress, checkpoint.optimiser.average.copy()
     plan = progress.plan
     roster.wait_for(lambda expected: expected & progress.joined.public)
+    if "validation" not in progress.latest and (
+        found := validate(grid, plan, roster.validators(), progress.round, model)
+    ):
+        progress.accuracy["validation"] = found
+    progress.objection = promotion.objection(progress, checkpoint.screening)
+    if plan.resolved.parent and not (progress.objection or promotion.compared_on(progress)):
+        log.warning("The new model is promoted unchecked: there was nothing to measure both on.")
     temperature = calibrate(grid, plan, roster, model)
-    return versions.keep(folder, plan, model, _no_worse(progress), temperature)
-
-
-def _no_worse(progress: Progress) -> bool:
-    if progress.plan.resolved.parent is None:
-        return True
-    for source in ("validation", "held-out"):
-        old, new = progress.baseline.get(source), progress.accuracy.get(source)
-        if old and new:
-            # Noised scores differ by chance, and each site compares the two exactly for itself.
-            doubt = math.hypot(old.margin, new.margin) if source == "held-out" else 0
-            good = new.value >= old.value - doubt
-            log.log(
-                logging.INFO if good else logging.WARNING,
-                "The new model is %s: its %s accuracy is %.2f%%, and the last one's is %.2f%%.",
-                *("promoted" if good else "not promoted", source, 100 * new.value, 100 * old.value),
-            )
-            return good
-    log.warning("The new model is promoted unchecked: there was nothing to measure both on.")
-    return True
+    return versions.keep(folder, plan, model, not progress.objection, temperature)
 
 
 def _send(progress: Progress, version: versions.Version, grid: SiteGrid, roster: Roster) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flwr.app import RecordDict
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import versions
 from upstander_common.formats.folders import ABANDONED, PLAN, ROUNDS
@@ -20,6 +21,8 @@ from upstander_server.lifecycle.checkpoint import LATEST, PREVIOUS, Checkpoint
 
 log = logging.getLogger("upstander.server")
 
+PROGRESS = "progress.json"
+"""Beside a model: its run's last checkpoint without the weights, for its report."""
 _NEXT_PLAN = "plan.next.toml"
 # In `noise_level`'s terms.
 _LEVEL = 5e-3
@@ -43,7 +46,7 @@ def begin_new_run(
     same = wanted.model_dump(exclude={"resolved"}) == last.model_dump(exclude={"resolved"})
     begun = checkpoint is not None or (folder / ROUNDS).exists()
     parent = None if start.from_scratch else versions.in_use(folder)
-    min_new = (start.min_new or _worth_a_run(wanted)) if start.only_new and parent else 0
+    min_new = (start.min_new or rows_worth_a_run(wanted)) if start.only_new and parent else 0
     if checkpoint:
         progress = checkpoint.progress
         failed = progress.stage == "trained" and not progress.applied
@@ -66,14 +69,20 @@ def begin_new_run(
 
 
 def follow_a_count(folder: Path, plan: ResolvedPlan) -> None:
-    """A site answers a run's count once, so a run that is put off gives way to another."""
+    """A site answers a run's count once, so a run that is postponed gives way to another.
+
+    The count trained nothing, so its cost is added to the last run's, and is no run of its own.
+    """
     resolved = plan.resolved
     counted = dict(resolved.spending.get(plan.phases[0], ())).get(0, resolved.epsilon)
-    earlier = (*resolved.earlier, _cost(plan).model_copy(update={"epsilon": counted}))
+    last = resolved.earlier[-1]
+    epsilon = None if counted is None or last.epsilon is None else last.epsilon + counted
+    cost = {"epsilon": epsilon, "delta": min(last.delta + plan.privacy.delta, 1)}
+    earlier = (*resolved.earlier[:-1], last.model_copy(update=cost))
     _swap_in(folder, _successor(plan, resolved.parent, earlier, resolved.min_new))
 
 
-def _worth_a_run(plan: ResolvedPlan) -> int:
+def rows_worth_a_run(plan: ResolvedPlan) -> int:
     """How many messages, over all sites, bring the noise down to a level that can be learnt at."""
     share = plan.sites_per_round / plan.federation.clients
     return max(math.ceil(noise_level(plan, plan.resolved.noise, plan.phases[0], share) / _LEVEL), 1)
@@ -86,16 +95,18 @@ def _cost(plan: ResolvedPlan) -> EarlierRun:
 
 def _swap_in(folder: Path, plan: ResolvedPlan) -> None:
     plan.write(folder / _NEXT_PLAN)
-    settle(folder)
+    complete_swap(folder)
 
 
-def settle(folder: Path) -> None:
+def complete_swap(folder: Path) -> None:
     """Swap in the next plan, if there is one. A swap that was cut short is completed."""
     if not (folder / _NEXT_PLAN).exists():
         return
     run = ResolvedPlan.read(folder / PLAN).resolved.run
     finished = versions.version_of(folder, run)
     archive = finished.folder if finished else folder / ABANDONED / run
+    if finished and (checkpoint := Checkpoint.read(folder)):
+        write_atomically(archive / PROGRESS, checkpoint.progress.model_dump_json().encode())
     for path in filter(Path.exists, (folder / name for name in (ROUNDS, LATEST, PREVIOUS))):
         if finished and path.name != ROUNDS:
             path.unlink()
@@ -165,7 +176,7 @@ def _successor(
         "earlier": earlier,
         "min_new": min_new,
     }
-    settled = resolved.model_copy(
+    successor = resolved.model_copy(
         update=changes | {"noise": resolved.noise.model_copy(update=noise)}
     )
-    return plan.model_copy(update={"resolved": settled})
+    return plan.model_copy(update={"resolved": successor})

@@ -1,10 +1,14 @@
 """A simulation's baselines: what each site could have without the federation, and with it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_MODELS = ("starter", "alone", "federated", "personal", "pooled")
+MODELS = ("starter", "alone", "federated", "personal", "pooled")
+# Each model that joining gives, and what a site would have had in its place.
+PAIRS = (("federated", "starter"), ("personal", "alone"))
+
 _KINDS = {"held_out": "each site's held-out messages", "test": "the test file"}
 _FIGURES = {"accuracy": "Accuracy", "auc": "AUC of harm"}
 
@@ -16,21 +20,19 @@ class Score:
     value: float
     interval: tuple[float, float] | None
 
-    @property
-    def margin(self) -> float:
-        return (self.interval[1] - self.interval[0]) / 2 if self.interval else 0.0
-
-    def written(self, digits: int = 1, sign: str = " ± ") -> str:
-        return f"{self.value:.{digits}f}" + f"{sign}{self.margin:.{digits}f}" * bool(self.interval)
+    def written(self, digits: int = 1, sign: str = "") -> tuple[str, str]:
+        """The value, and its interval."""
+        value, *ends = (f"{x:{sign}.{digits}f}" for x in (self.value, *(self.interval or ())))
+        return value, f"({' to '.join(ends)})" * bool(ends)
 
 
 @dataclass(frozen=True)
 class SiteScores:
-    """`name` is that of the site's file, if it had one of its own."""
-
     name: str
+    file: str | None
     rows: int
     scores: list[Score | None]
+    gains: list[Score | None]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Comparison:
     kind: str
     title: str
     models: list[str]
+    pairs: list[str]
     sites: list[SiteScores]
 
     @property
@@ -49,34 +52,38 @@ class Comparison:
         return low, max(int(-(-max(ends) // 10)) * 10, low + 10)
 
 
+def files_of(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Each site's own file, by as much of its path as tells it from the others'."""
+    files = {
+        n: site.get("path") or site.get("file") for n, site in summary.get("sites", {}).items()
+    }
+    times = Counter(files.values())
+    return {name: file for name, file in files.items() if file and times[file] == 1}
+
+
 def compared(summary: Mapping[str, Any]) -> Iterator[Comparison]:
+    files = files_of(summary)
     for kind, where in _KINDS.items():
         sites = {n: s[kind] for n, s in (summary.get("baselines") or {}).items() if kind in s}
-        models = [m for m in _MODELS if any(m in found for found in sites.values())]
+        models = [m for m in MODELS if any(m in found for found in sites.values())]
+        pairs = [
+            (new, old)
+            for new, old in PAIRS
+            if any(old in found.get(new, {}).get("gain_over", ()) for found in sites.values())
+        ]
         for figure, title in _FIGURES.items():
             rows = [
                 SiteScores(
-                    summary["sites"][name].get("file") or name,
-                    found["rows"],
+                    *(name, files.get(name), found["rows"]),
                     [_score(found.get(model, {}), figure) for model in models],
+                    [_score(found[new]["gain_over"][old], figure) for new, old in pairs],
                 )
                 for name, found in sites.items()
             ]
             if rows := [row for row in rows if any(row.scores)]:
                 names = [*map(str.capitalize, models)]
-                yield Comparison(kind, f"{title} on {where}, in percent", names, rows)
-
-
-def comparisons(summary: Mapping[str, Any]) -> Iterator[tuple[str, list[str], list[list[str]]]]:
-    """Narrow, for a terminal: a title, the models, and a row for each site."""
-    for found in compared(summary):
-        # Tenths say nothing beside wide intervals.
-        digits = int(all(x.margin < 5 for site in found.sites for x in site.scores if x))
-        rows = [
-            [s.name, f"{s.rows:,}", *(x.written(digits, "±") if x else "-" for x in s.scores)]
-            for s in found.sites
-        ]
-        yield found.title, found.models, rows
+                gains = [f"{new.capitalize()} less {old}" for new, old in pairs]
+                yield Comparison(kind, f"{title} on {where}, in percent", names, gains, rows)
 
 
 def _score(found: Mapping[str, Any], figure: str) -> Score | None:

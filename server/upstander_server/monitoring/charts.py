@@ -40,14 +40,16 @@ class Chart:
 
 
 def by_round(
-    values: Sequence[tuple[int, float, float]],
+    values: Sequence[tuple[int, float, float, float]],
     rounds: Rounds,
     label: Callable[[float], str],
     ceiling: float = math.inf,
 ) -> Chart:
-    """`values` are a round, its value and a margin. With no `ceiling`, the axis starts at zero."""
-    low = max(min(value - margin for _, value, margin in values), 0) if ceiling < math.inf else 0
-    high = min(max(value + margin for _, value, margin in values), ceiling)
+    """`values` are a round, its value and that value's interval. With no `ceiling`, the axis
+    starts at zero.
+    """
+    low = min(low for _, _, low, _ in values) if ceiling < math.inf else 0
+    high = min(max(high for *_, high in values), ceiling)
     step = _round_step(max(high - low, 0.04 if ceiling < math.inf else 1e-3) / 4)
     first = math.floor(min(low, ceiling - step) / step + 1e-9)
     last = max(math.ceil(high / step - 1e-9), first + 1)
@@ -63,10 +65,7 @@ def by_round(
     starts = [x(n - 0.5) for n in sorted(skipped) if n - 1 not in skipped]
     ends = [x(n + 0.5) for n in sorted(skipped) if n + 1 not in skipped]
     return Chart(
-        [
-            Point(x(n), y(v), y(v - margin), y(v + margin), n not in skipped)
-            for n, v, margin in values
-        ],
+        [Point(x(n), y(v), y(low), y(high), n not in skipped) for n, v, low, high in values],
         [(x(n), str(n)) for n in range(0, rounds.count + 1, tick)],
         [(y(i * step), label(i * step)) for i in range(first, last + 1)],
         None if rounds.divider is None else x(rounds.divider + 0.5),

@@ -87,7 +87,10 @@ def quality(history: History) -> Quality | None:
         return Quality("the test file", summary["test"]["labels"], summary["test"]["confusion"])
     validation = history.progress.accuracy.get("validation")
     if validation and validation.confusion:
-        return Quality("the public validation data", labels, validation.confusion)
+        number, last = history.measured_in(validation), len(history.rounds)
+        earlier = ", and not the final model's" * (number < last and not history.running)
+        source = f"the public validation data, in round {number}{earlier}"
+        return Quality(source, labels, validation.confusion)
     places = [history.folder.parent / name for name in summary["sites"]] if summary else []
     own = [found for place in places if (found := read_json(place / "evaluation.json"))]
     if not own:

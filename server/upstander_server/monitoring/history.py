@@ -5,24 +5,32 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from upstander_common.errors import UpstanderError
+from upstander_common.errors import Reason, UpstanderError
+from upstander_common.formats import versions
 from upstander_common.formats.folders import PLAN, ROUNDS, SERVER, ServerSettings
+from upstander_common.formats.stored import Format
 from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.dropouts import planned_dropout
+from upstander_common.wire.messages import stages_of
+from upstander_server.aggregation.screening import Finding
+from upstander_server.aggregation.sizes import believed, largest_believed
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
+from upstander_server.lifecycle.retraining import PROGRESS
 from upstander_server.monitoring.lineage import ancestors
 from upstander_server.monitoring.spending import on_joining, spent
 from upstander_server.rounds.notes import Ancestor, Notes, SiteNote
-from upstander_server.rounds.record import Line, read_rounds, used_in
+from upstander_server.rounds.record import Accuracy, Line, read_rounds, used_in
 from upstander_server.transport.sites import node_of
 
 SUMMARY = "summary.json"
 LOCK = "server.lock"
+SIMULATION = "simulation.json"
 
 
 @dataclass
@@ -39,12 +47,20 @@ class SiteHistory:
     used: int = 0
     drops: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     """The rounds that it was dropped from, by reason."""
+    simulated: list[int] = field(default_factory=list)
+    """The rounds that a simulation made it miss."""
     shortened: list[int] = field(default_factory=list)
+    excluded: Finding | None = None
+    excluded_in: int | None = None
+    believed: float | None = None
+    """What it counts for, if the number of rows that it claims is out of all proportion."""
+    connected: bool = False
 
     @property
     def away(self) -> bool:
-        absences = self.note.absences
-        return bool(self.enrolled and self.role and absences and absences[-1].returned is None)
+        """The run learns of a site's return only between rounds, and the listener at once."""
+        absent = self.note.absences and self.note.absences[-1].returned is None
+        return bool(self.enrolled and self.role and absent and not self.connected)
 
 
 @dataclass(frozen=True)
@@ -70,7 +86,8 @@ class History:
         """`folder` is the server's, or one that holds it, as `simulate` and `init` write.
         The server itself gives its `notes`, which are fresher than the file.
         """
-        summary = read_json(folder / SUMMARY) if notes is None else None
+        simulated = notes is None and (folder / SUMMARY).is_file()
+        summary = Format.SUMMARY.read(folder / SUMMARY) if simulated else None
         if (folder / "server" / SERVER).is_file():
             folder = folder / "server"
         enrolled, checkpoint = ServerSettings.of(folder).sites, Checkpoint.read(folder)
@@ -78,17 +95,49 @@ class History:
             checkpoint.progress if checkpoint else Progress(plan=ResolvedPlan.read(folder / PLAN))
         )
         run, alive = progress.plan.resolved.run, notes is not None or _locked(folder)
-        notes, rounds = notes or Notes.read(folder, run), read_rounds(folder / ROUNDS)
-        if notes.run != run:  # That run was put off, and this one stands ready in its place.
-            notes = Notes(run=run, exit=notes.exit)
+        notes, rounds = notes or Notes.of(folder, run), read_rounds(folder / ROUNDS)
+        if notes.run != run:  # That run was postponed, and this one stands ready in its place.
+            notes = Notes(run=run, exit=notes.exit, count=notes.count)
         summary = summary if summary and summary.get("run") == run else None
         sites = _sites(enrolled, progress, rounds, notes)
+        for name in sites.keys() & (connected or {}).keys():
+            sites[name].connected = True
+        if summary or (folder.parent / SIMULATION).exists():
+            _mark_simulated(progress.plan, sites, rounds)
         for name, exact in summary["sites"].items() if summary else ():
             if site := sites.get(name):
                 site.epsilon, site.rows = exact["epsilon"], exact["rows"]
         ordered = [sites[name] for name in sorted(sites)]
         running = alive and notes.exit is None
         return cls(folder, progress, rounds, notes, ordered, running, summary, connected)
+
+    @cached_property
+    def postponed(self) -> bool:
+        begun = self.running or self.rounds or self.notes.started
+        return bool(self.plan.resolved.min_new and not begun)
+
+    @cached_property
+    def last_run(self) -> "History | None":
+        """That of the model in use, while the next run is postponed."""
+        version = versions.version_of(self.folder, self.plan.resolved.parent or "")
+        if not (self.postponed and version and (stored := read_json(version.folder / PROGRESS))):
+            return None
+        progress, rounds = Progress.model_validate(stored), read_rounds(version.folder / ROUNDS)
+        notes = Notes.of(version.folder, version.id)
+        sites = _sites(ServerSettings.of(self.folder).sites, progress, rounds, notes)
+        ordered = [sites[name] for name in sorted(sites)]
+        return History(self.folder, progress, rounds, notes, ordered, False)
+
+    @property
+    def trainers(self) -> list[SiteHistory]:
+        """Those whose rows are known, and count."""
+        sites = (site for site in self.sites if site.role == "trains" and site.rows is not None)
+        return [site for site in sites if not (site.excluded or site.believed)]
+
+    def measured_in(self, found: Accuracy) -> int:
+        scored = (line for line in reversed(self.rounds) if line["accuracy"])
+        rounds = (line["round"] for line in scored if line["accuracy"]["source"] == found.source)
+        return found.round or next(rounds, self.progress.round)
 
     @property
     def plan(self) -> ResolvedPlan:
@@ -143,6 +192,8 @@ def _sites(
     names = {*current, *notes.sites, *(joined.names[node] for node in joined.everyone)}
     names.update(name for line in rounds for name in line["selected"])
     sites = {n: SiteHistory(n, n in current, notes.sites.get(n, SiteNote())) for n in names}
+    weights = believed(progress.plan, joined.weights)
+    most = largest_believed(progress.plan, joined.weights)
     for name, site in sites.items():
         node, step = node_of(name), site.note.step
         site.served = node in progress.served
@@ -150,6 +201,8 @@ def _sites(
         if node in joined.weights or step == "trains":
             site.role, site.rows = "trains", joined.weights.get(node)
             site.epsilon = epsilons.get(node, on_joining(progress.plan))
+            site.excluded = joined.excluded.get(node)
+            site.believed = weights[node] if (site.rows or 0) > most else None
         elif node in joined.public or step == "validates":
             site.role = "validates"
         elif node in joined.watching or step == "watches":
@@ -163,7 +216,18 @@ def _sites(
             sites[name].drops[reason].append(line["round"])
         for name in line.get("shortened", ()):
             sites[name].shortened.append(line["round"])
+        for name in line.get("excluded", ()):
+            sites[name].excluded_in = line["round"]
     return sites
+
+
+def _mark_simulated(plan: ResolvedPlan, sites: dict[str, SiteHistory], rounds: list[Line]) -> None:
+    attempts, stages = {line["round"]: line["attempts"] for line in rounds}, len(stages_of(plan))
+    for site in sites.values():
+        for number in site.drops.pop(Reason.UNAVAILABLE.words, ()):
+            draws = partial(planned_dropout, plan, site.name, number)
+            planned = any(draws(attempt, stages) is not None for attempt in range(attempts[number]))
+            (site.simulated if planned else site.drops[Reason.UNAVAILABLE.words]).append(number)
 
 
 def _locked(folder: Path) -> bool:

@@ -18,7 +18,7 @@ def ancestors(folder: Path, plan: ResolvedPlan) -> tuple[Ancestor, ...]:
         version = versions.version_of(folder, run)
         if version is None or not (version.folder / ROUNDS).is_file():
             return (Ancestor(run=run), *found)
-        notes, lines = Notes.read(version.folder, run), read_rounds(version.folder / ROUNDS)
+        notes, lines = Notes.of(version.folder, run), read_rounds(version.folder / ROUNDS)
         updates = Counter(name for line in lines for name in sorted(used_in(line)))
         public = tuple(name for name, site in notes.sites.items() if site.step == "validates")
         found.insert(0, Ancestor(run=run, updates=updates, public=public))

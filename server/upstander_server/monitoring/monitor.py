@@ -31,7 +31,7 @@ def monitoring(
     folder: Path, progress: Progress, connected: Callable[[], Mapping[str, datetime]] | None = None
 ) -> Iterator[Activity]:
     """With `connected`, there is a status page. It outlasts the run, to show how that ended."""
-    notes = Notes.read(folder, progress.plan.resolved.run)
+    notes = Notes.of(folder, progress.plan.resolved.run)
     if notes.started is None:
         begun = {"started": now(), "ancestors": ancestors(folder, progress.plan)}
         notes = notes.model_copy(update=begun)
@@ -76,11 +76,12 @@ def _close(folder: Path, notes: Notes) -> None:
     _store(notes, folder)
     try:
         history = History.read(folder, notes)
+        _store(history.notes, folder)
         _tell(state_of(history))
         page, version = render(history).encode(), versions.version_of(folder, notes.run)
         RUN_REPORT.offer(folder / REPORT, page)
         if version:
-            notes.write(version.folder)
+            notes.store(version.folder)
             RUN_REPORT.offer(version.folder / REPORT, page)
     except (OSError, UpstanderError) as error:
         log.warning("The report could not be written: %s", error)
@@ -88,7 +89,7 @@ def _close(folder: Path, notes: Notes) -> None:
 
 def _store(notes: Notes, folder: Path) -> None:
     with suppress(OSError):  # A full disk is for the checkpoint to report.
-        notes.write(folder)
+        notes.store(folder)
 
 
 def _tell(state: State) -> None:

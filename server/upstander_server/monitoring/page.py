@@ -7,57 +7,54 @@ from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-import jinja2
-
 from upstander_common.formats.files import RUN_REPORT
 from upstander_common.formats.model_folder import round_up
-from upstander_server.monitoring import charts, figures
-from upstander_server.monitoring.baselines import compared
+from upstander_common.pages import counted, templates
+from upstander_server.monitoring import charts, figures, worth
+from upstander_server.monitoring.baselines import compared, files_of
 from upstander_server.monitoring.history import History
-from upstander_server.monitoring.state import counted, moment, remarks, standing, state_of
+from upstander_server.monitoring.state import asides, moment, remarks, standing, state_of
 from upstander_server.rounds.notes import Ancestor
-from upstander_server.rounds.record import used_in
+from upstander_server.rounds.record import interval, used_in, with_interval
 
 _SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = templates(__package__)
+_TEMPLATES.filters |= {
+    "moment": moment,
+    "epsilon": lambda value: "unbounded" if value is None else f"{round_up(value):g}",
+    "with_interval": with_interval,
+}
 
 
-def render(history: History) -> str:
+def render(current: History) -> str:
+    """While a run is postponed, the last real one is shown under the news of that."""
+    history = current.last_run or current
     summary = history.summary or {}
-    comparisons, shards = list(compared(summary)), summary.get("sites", {})
-    rows = [site.rows for site in history.sites if site.role == "trains" and site.rows is not None]
-    return _templates.get_template("page.html").render(
+    shards, hidden = summary.get("sites", {}), history.progress.scored and not history.scored
+    return _TEMPLATES.get_template("page.html").render(
+        current=current,
         history=history,
         plan=history.plan,
-        state=state_of(history),
+        state=state_of(current),
+        last_state=state_of(history) if current.last_run else None,
+        worth=worth.answer(history),
+        hidden=worth.hidden_by_noise(history) if hidden else None,
         privacy=figures.privacy(history),
         quality=figures.quality(history),
-        rows=sum(rows),
-        trainers=len(rows),
         noised=not summary and history.plan.privacy.mode != "off",
-        files={name: site.get("file") for name, site in shards.items()},
+        files=files_of(summary),
         known=sorted({label for site in shards.values() for label in site["labels"]}),
         shapers=_shapers(history),
         drawn=_charts(history),
-        comparisons=comparisons,
+        comparisons=list(compared(summary)),
         box=charts,
         standing=standing,
         remarks=remarks,
-        moment=moment,
-        counted=counted,
-        count="{:,.0f}".format,
-        percent="{:.1%}".format,
+        asides=asides,
         size=_size,
-        epsilon=lambda value: "unbounded" if value is None else f"{round_up(value):g}",
-        script=_SCRIPT if history.connected is not None else None,
+        script=_SCRIPT if current.connected is not None else None,
         script_hash=_SCRIPT_HASH,
     )
 
@@ -87,11 +84,11 @@ def _charts(history: History) -> dict[str, charts.Chart]:
         "bytes": ([(x["round"], x["bytes"]) for x in lines], _size),
     }
     drawn = {
-        name: charts.by_round([(*point, 0) for point in points], axis, label)
+        name: charts.by_round([(n, value, value, value) for n, value in points], axis, label)
         for name, (points, label) in series.items()
         if points
     }
-    if curve := [(x["round"], x["accuracy"]["value"], x["accuracy"]["margin"]) for x in scored]:
+    if curve := [(x["round"], x["accuracy"]["value"], *interval(x["accuracy"])) for x in scored]:
         drawn["accuracy"] = charts.by_round(curve, axis, percent, ceiling=1)
     return drawn
 

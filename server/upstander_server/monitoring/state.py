@@ -7,8 +7,12 @@ from enum import StrEnum
 from itertools import takewhile
 
 from upstander_common.errors import Reason
+from upstander_common.pages import counted
+from upstander_server.aggregation.screening import Finding
+from upstander_server.aggregation.sizes import MOST_TIMES_LARGER
 from upstander_server.monitoring.history import History, SiteHistory
 from upstander_server.rounds.notes import EarlyEnd, Purpose, Wait
+from upstander_server.rounds.record import Line, with_interval
 
 _NAMES_SHOWN = 10
 _RANGES_SHOWN = 8
@@ -39,16 +43,23 @@ _DECLINED = {
     Reason.LACKS_CAPACITY: "the site's machine lacks the capacity that the plan asks for",
     Reason.DISCONNECTED: "the site disconnected while it was preparing",
     Reason.FAILED: "the site had an error, which is in its own log",
+    Reason.NOTHING_NEW: "the site has too few new messages",
+}
+_FINDINGS: dict[Finding, str] = {
+    "repeats": "it sent the same update twice, which noise rules out",
+    "pulls": "its updates kept pulling one way, far harder than real messages do",
+    "too long": "its updates were too long for a site of the size that it claims",
 }
 
 
 class Name(StrEnum):
     NOT_STARTED = "not_started"
-    PUT_OFF = "put_off"
+    POSTPONED = "put_off"
     WAITING = "waiting"
     TRAINING = "training"
     DELIVERING = "delivering"
     FINISHED = "finished"
+    REJECTED = "rejected"
     STOPPED_EARLY = "stopped_early"
     UNDELIVERED = "undelivered"
     INTERRUPTED = "interrupted"
@@ -66,7 +77,7 @@ class State:
 
     @property
     def headline(self) -> str:
-        return self.name.replace("_", " ").capitalize()
+        return self.name.name.replace("_", " ").capitalize()
 
     @property
     def text(self) -> str:
@@ -77,7 +88,7 @@ class State:
     def well(self) -> bool:
         if self.wait:
             return self.wait.purpose == "join" and not self.problems
-        usual = (Name.PUT_OFF, Name.TRAINING, Name.DELIVERING, Name.FINISHED)
+        usual = (Name.POSTPONED, Name.TRAINING, Name.DELIVERING, Name.FINISHED)
         return self.name in usual and not self.problems
 
 
@@ -99,6 +110,8 @@ def state_of(history: History) -> State:
 def standing(site: SiteHistory, history: History) -> str:
     """A site's part in the run, in a word or two."""
     wait = history.notes.wait if history.running else None
+    if site.excluded:
+        return "excluded"
     if site.note.declined and site.role is None:
         return "refused" if site.note.declined is Reason.REFUSED else "could not join"
     if site.role is None:
@@ -107,7 +120,8 @@ def standing(site: SiteHistory, history: History) -> str:
         return "revoked"
     if site.served:
         return "has the model"
-    if history.running and site.away:
+    gone = history.connected is not None and not site.connected
+    if history.running and (site.away or gone):
         return "out of reach"
     if wait and site.name in history.awaited and wait.purpose != "quorum":
         return "awaited"
@@ -122,18 +136,34 @@ def standing(site: SiteHistory, history: History) -> str:
 
 def remarks(site: SiteHistory, history: History) -> Iterator[str]:
     """Why a site is missing from any part of the run."""
-    if site.note.declined:
+    if site.note.declined and site.note.declined is not Reason.NOTHING_NEW:
         yield f"Left out because {_why(site.note.declined)}."
+    if site.excluded:
+        yield f"Excluded in round {site.excluded_in}, because {_FINDINGS[site.excluded]}."
+    if site.believed:
+        yield (
+            f"It claims over {MOST_TIMES_LARGER} times the other sites' rows, and counts for "
+            f"{site.believed:,.0f}. If it is truly that large, lower federation.max_site_rows to "
+            "within that ratio, and it will count for so many."
+        )
     for reason, rounds in site.drops.items():
         yield f"Dropped from {ranges(rounds)}: {reason}."
     for absence in site.note.absences:
         if absence.returned is not None:
             yield f"Out of reach for {ranges(range(absence.left + 1, absence.returned + 1))}."
-        elif not site.served:
+        elif site.away and not site.served:
             place = f"after round {absence.left} began" if absence.left else "before round 1"
             yield f"Disconnected or silent since {moment(absence.since)}, {place}."
     if site.shortened:
         yield f"Its update was too long, and was shortened, in {ranges(site.shortened)}."
+
+
+def asides(site: SiteHistory) -> Iterator[str]:
+    """The same for what is no fault."""
+    if site.note.declined is Reason.NOTHING_NEW:
+        yield "It had too few new messages, and sat this run out."
+    if site.simulated:
+        yield f"Simulated dropouts, as the plan asks, in {ranges(site.simulated)}."
 
 
 def listed(names: Collection[str]) -> str:
@@ -160,10 +190,6 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _awaited(wait: Wait, needed: int) -> str:
     who, what = listed(wait.sites) or "more sites", _AWAITED[wait.purpose].format(round=wait.round)
     sentence = f"for {who} {what}, since {moment(wait.since)}."
@@ -182,12 +208,9 @@ def _outcome(history: History) -> tuple[Name, str]:
         return Name.FAILED, f"The run ended {place}: {ending.cause}"
     if progress.stage == "trained" and not progress.applied:
         return Name.FAILED, f"The run ended {place}: no round was applied, so there is no model."
+    if history.postponed:
+        return Name.POSTPONED, _postponed(history)
     if not (done or history.notes.started):
-        plan = history.plan
-        if plan.resolved.min_new:
-            wanted = counted(plan.resolved.min_new, f"new {plan.privacy.unit}")
-            kept = f"Model {plan.resolved.parent} stays in use."
-            return Name.PUT_OFF, f"The next run waits until the sites have about {wanted}. {kept}"
         return Name.NOT_STARTED, "No server has begun this run."
     made = "Its model has not reached every site." if progress.stage == "delivering" else ""
     cause = ending and ending.cause
@@ -211,25 +234,54 @@ def _completed(history: History, place: str) -> tuple[Name, str]:
         parts.append(f"The run is complete, after {counted(done, 'round')}.")
     reached = counted(len(served), "site") if served else "no site"
     parts.append(f"Model {history.model} reached {reached}.")
+    if not history.progress.promoted:
+        why = history.progress.objection or "it was worse than the last one"
+        return Name.REJECTED, (
+            f"Model {history.model} is not in use, and no run will start from it, because {why}. "
+            + " ".join(parts)
+        )
     if found := history.accuracy:
-        value = f"{found['value']:.1%} ± {found['margin']:.1%}"
         noised = found["source"] == "held-out" and history.plan.privacy.mode != "off"
         parts.append(
-            f"Its {found['source']} accuracy was {value} in round {found['round']}"
+            f"In round {found['round']} the {found['source']} accuracy was {with_interval(found)}"
             f"{', going by noised counts' * noised}."
         )
     return name, " ".join(parts)
 
 
+def _postponed(history: History) -> str:
+    plan, count = history.plan, history.notes.count
+    wanted = counted(plan.resolved.min_new, f"new {plan.privacy.unit}")
+    kept = f"Model {plan.resolved.parent} stays in use."
+    if count is None:
+        return f"The next run waits until the sites have about {wanted}. {kept}"
+    offered = {name: rows for name, rows in count.new.items() if rows}
+    found = "none had enough that was new to show through the noise"
+    if offered:
+        found = f"{listed(offered)} had about {sum(offered.values()):,} new"
+    return (
+        f"Nothing was trained. On {moment(count.time)}, {counted(len(count.new), 'site')} "
+        f"answered, and {found}. A run needs about {wanted}, from "
+        f"{counted(plan.fewest_sites, 'site')} or more. {kept}"
+    )
+
+
+def _planned(line: Line, history: History) -> bool:
+    """Whether all who missed a round were a simulation's dropouts."""
+    simulated = {site.name for site in history.sites if line["round"] in site.simulated}
+    return bool(simulated) and simulated == set(line["dropped"])
+
+
 def _problems(history: History) -> Iterator[str]:
     progress, sites = history.progress, history.sites
     over = progress.stage == "complete" and not history.running
-    if unused := [line["round"] for line in history.rounds if not line["applied"]]:
+    unapplied = (line for line in history.rounds if not line["applied"])
+    if unused := [line["round"] for line in unapplied if not _planned(line, history)]:
         latest = len(list(takewhile(lambda line: not line["applied"], reversed(history.rounds))))
         still = " The model is not learning." * (history.running and latest > 1)
         were = "were" if len(unused) > 1 else "was"
-        yield f"Too few sites answered in {ranges(unused)}, which {were} not applied.{still}"
-    for reason in Reason:
+        yield f"Too few usable updates came in {ranges(unused)}, which {were} not applied.{still}"
+    for reason in (reason for reason in Reason if reason is not Reason.NOTHING_NEW):
         if names := [site.name for site in sites if site.note.declined is reason]:
             yield f"Left out because {_why(reason)}: {listed(names)}."
     absent = [s.name for s in sites if s.enrolled and s.role is None and not s.note.declined]
@@ -240,8 +292,11 @@ def _problems(history: History) -> Iterator[str]:
     missed = [site.name for site in sites if site.role and site.enrolled and not site.served]
     if over and missed:
         yield f"The model did not reach {listed(missed)}. Start the server again to send it."
-    if over and not progress.promoted:
-        yield "The model was worse than the last one, and was not promoted."
+    for finding, why in _FINDINGS.items():
+        if names := [site.name for site in sites if site.excluded == finding]:
+            yield f"Excluded because {why}: {listed(names)}."
+    if doubted := [site.name for site in sites if site.believed and not site.excluded]:
+        yield f"Counted as a typical site, since its size is hard to believe: {listed(doubted)}."
 
 
 def _why(reason: Reason) -> str:

@@ -14,6 +14,7 @@ from upstander_common.plan import PhaseName
 from upstander_common.wire.messages import Ask
 from upstander_server.rounds.notes import (
     Absence,
+    Count,
     EarlyEnd,
     Exit,
     Notes,
@@ -41,7 +42,8 @@ class Activity:
     def __init__(self, notes: Notes, names: Mapping[int, str]) -> None:
         """`names` is the roster's, which grows as sites are enrolled."""
         self.round = 0
-        self._notes, self._names = notes.model_copy(update={"wait": None, "exit": None}), names
+        self._notes = notes.model_copy(update=dict.fromkeys(("wait", "exit", "count")))
+        self._names = names
         self._sites, self._early = dict(notes.sites), dict(notes.early)
         self._pending: _Pending | None = None
         self._unheard: dict[int, datetime] = {}
@@ -96,6 +98,10 @@ class Activity:
             self._early[phase] = early
         else:
             self._early.pop(phase, None)
+
+    def counted(self, new: Mapping[int, float]) -> None:
+        count = Count(time=now(), new={self._names[node]: round(new[node]) for node in new})
+        self._notes = self._notes.model_copy(update={"count": count})
 
     def exit(self, cause: str | None, hopeless: bool = False) -> None:
         self._pending, ending = None, Exit(time=now(), cause=cause, hopeless=hopeless)

@@ -1,17 +1,19 @@
 """The federation's accuracy: exact from a public site, or noised from held-out rows."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from upstander_common.errors import Rejected
 from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Vector
 from upstander_common.wire import messages
 from upstander_common.wire.codec import new_message
@@ -19,36 +21,71 @@ from upstander_common.wire.messages import Ask, Task
 from upstander_server.rounds.record import Accuracy
 
 _Z95 = 1.96
+_DEVIATIONS = 5
 
 
-def ask_for_vectors(
+def ask_sites(
     grid: Grid, plan: ResolvedPlan, nodes: Collection[int], ask: Ask, content: RecordDict, size: int
-) -> Iterator[Vector]:
-    """The usable answers. A site that gives none is passed over."""
+) -> Iterator[tuple[int, Vector, RecordDict]]:
+    """The usable answers, each with its site and its vector. A site with none is passed over."""
     requests = [new_message(content, node, ask) for node in nodes]
     timeout = plan.federation.prepare_timeout if ask is Ask.CENTRE else plan.federation.deadline
     for reply in grid.send_and_receive(requests, timeout=timeout):
         with suppress(Rejected):
-            yield messages.read_vector(messages.content_of(reply).get("vector"), size)
+            answer = messages.content_of(reply)
+            if messages.size_of(answer) <= plan.federation.max_update_bytes:
+                vector = messages.read_vector(answer.get("vector"), size)
+                yield reply.metadata.src_node_id, vector, answer
 
 
-def measure(
-    grid: Grid, plan: ResolvedPlan, nodes: Collection[int], ask: Ask, number: int, model: Vector
+def ask_for_vectors(
+    grid: Grid, plan: ResolvedPlan, nodes: Collection[int], ask: Ask, content: RecordDict, size: int
+) -> list[Vector]:
+    return [vector for _, vector, _ in ask_sites(grid, plan, nodes, ask, content, size)]
+
+
+def validate(
+    grid: Grid, plan: ResolvedPlan, nodes: Collection[int], number: int, model: Vector
 ) -> Accuracy | None:
     content = messages.request(plan, Task(round=number), messages.vector_record(model))
-    if ask is Ask.VALIDATE:
-        labels = len(plan.model.labels)
-        size = labels**2 + 1
-        answers = list(ask_for_vectors(grid, plan, nodes, ask, content, size))
-        totals = np.reshape(answers, (-1, size)).sum(0).clip(0)
-        confusion = totals[:-1].reshape(labels, labels).astype(np.int64)
-        right, rows = int(confusion.trace()), int(confusion.sum())
-        found = estimate(right, rows - right, 0, "validation")
-        return found and replace(found, confusion=confusion.tolist(), loss=float(totals[-1]) / rows)
-    counts = list(ask_for_vectors(grid, plan, nodes, ask, content, 2))
+    labels, harmless = (
+        len(plan.model.labels),
+        np.isin(plan.model.labels, plan.model.harmless_labels),
+    )
+    confusion, flags, loss = np.zeros((labels, labels), np.int64), np.zeros(4, np.int64), 0.0
+    for _, vector, answer in ask_sites(grid, plan, nodes, Ask.VALIDATE, content, labels**2 + 1):
+        own = vector[:-1].clip(0).reshape(labels, labels).astype(np.int64)
+        confusion, loss = confusion + own, loss + max(float(vector[-1]), 0)
+        try:
+            flags += messages.read_vector(answer.get("flags"), 4).clip(0).astype(np.int64)
+        except Rejected:
+            flags += flags_in(own, harmless)
+    right, rows = int(confusion.trace()), int(confusion.sum())
+    if (found := estimate(right, rows - right, 0, "validation")) is None:
+        return None
+    exact = {"confusion": confusion.tolist(), "flags": tuple(flags.tolist())}
+    return replace(found, **exact, loss=loss / rows, round=number)
+
+
+def flags_in(confusion: NDArray[np.int64], harmless: NDArray[np.bool_]) -> list[int]:
+    """As `Accuracy.flags`, if a message counts as flagged when its likeliest label is harmful."""
+    sides = (~harmless, harmless)
+    return [int(confusion[truth][:, given].sum()) for truth in sides for given in sides]
+
+
+def score(
+    grid: Grid, plan: ResolvedPlan, sizes: Mapping[int, float], number: int, model: Vector
+) -> Accuracy | None:
+    """On the sites' held-out rows. None counts for more than a site of its size could hold out."""
+    content = messages.request(plan, Task(round=number), messages.vector_record(model))
+    noise, share, counts = plan.resolved.noise.evaluation, plan.evaluation.holdout, []
+    for node, answer, _ in ask_sites(grid, plan, sizes, Ask.SCORE, content, 2):
+        held = (sizes[node] + _DEVIATIONS * count_noise(plan)) * share / (1 - share)
+        most = held + _DEVIATIONS * (math.sqrt(held) + 2 * noise + 1)
+        counts.append(answer * most / max(float(np.abs(answer).sum()), most))
     right, wrong = np.reshape(counts, (-1, 2)).sum(0).tolist()
-    noise = plan.resolved.noise.evaluation * math.sqrt(len(counts))
-    return estimate(right, wrong, noise, "held-out")
+    found = estimate(right, wrong, noise * math.sqrt(len(counts)), "held-out")
+    return found and replace(found, round=number)
 
 
 def estimate(right: float, wrong: float, noise: float, source: str) -> Accuracy | None:

@@ -46,7 +46,7 @@ def calibrate(grid: SiteGrid, plan: ResolvedPlan, roster: Roster, model: Vector)
     request = messages.request(plan, vector=messages.vector_record(model))
     if plan.model.fits_fusion:
         fusion = layout.split(model)[FUSION].reshape(-1)
-        changes = list(ask_for_vectors(grid, plan, nodes, Ask.FUSE, request, len(fusion)))
+        changes = ask_for_vectors(grid, plan, nodes, Ask.FUSE, request, len(fusion))
         if changes:
             fusion += changes[0]
             log.info("Fitted the last layer on public data.")
@@ -55,7 +55,7 @@ def calibrate(grid: SiteGrid, plan: ResolvedPlan, roster: Roster, model: Vector)
         return 1.0
     if plan.model.harm_weight < 1:
         return 1.0  # A temperature would scale the correction back up to suit the sites' topics.
-    fitted = list(ask_for_vectors(grid, plan, nodes, Ask.CALIBRATE, request, 1))
+    fitted = ask_for_vectors(grid, plan, nodes, Ask.CALIBRATE, request, 1)
     temperature = float(fitted[0].clip(*_TEMPERATURES)[0]) if fitted else 1.0
     if fitted:
         log.info("Calibrated on public data, with a temperature of %.3g.", temperature)

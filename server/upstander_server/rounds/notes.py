@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from upstander_common.errors import Reason, UpstanderError
-from upstander_common.formats.files import write_atomically
+from upstander_common.disk import write_atomically
+from upstander_common.errors import Reason
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan import PhaseName
 
 NOTES = "state.json"
@@ -68,28 +69,30 @@ class Ancestor(_Frozen):
     public: tuple[str, ...] = ()
 
 
-class Notes(_Frozen):
-    format: Literal[1] = 1
+class Count(_Frozen):
+    """What a scheduled run found before it was postponed: about how much is new at each site."""
+
+    time: datetime
+    new: dict[str, int]
+
+
+class Notes(Stored):
+    FORMAT = Format.STATE
     run: str
     started: datetime | None = None
     sites: dict[str, SiteNote] = Field(default_factory=dict)
     early: dict[PhaseName, EarlyEnd] = Field(default_factory=dict)
     ancestors: tuple[Ancestor, ...] | None = None
+    count: Count | None = None
     wait: Wait | None = None
     exit: Exit | None = None
 
     @classmethod
-    def read(cls, folder: Path, run: str) -> Self:
+    def of(cls, folder: Path, run: str) -> Self:
         """Blank if the folder has none of this run."""
-        try:
-            notes = cls.model_validate_json((folder / NOTES).read_bytes())
-        except FileNotFoundError:
-            return cls(run=run)
-        except ValidationError:
-            raise UpstanderError(
-                f"{folder / NOTES} is damaged, or is from a later Upstander. Move it away."
-            ) from None
-        return notes if notes.run == run else cls(run=run)
+        notes = cls.read(folder / NOTES) if (folder / NOTES).exists() else None
+        return notes if notes and notes.run == run else cls(run=run)
 
-    def write(self, folder: Path) -> None:
+    def store(self, folder: Path) -> None:
+        """Anyone who may read the folder may write its report."""
         write_atomically(folder / NOTES, self.model_dump_json(exclude_none=True).encode())

@@ -13,6 +13,8 @@ from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import messages
 from upstander_common.wire.codec import new_message
 from upstander_common.wire.messages import Ask
+from upstander_server.aggregation.screening import Finding
+from upstander_server.aggregation.sizes import believed
 from upstander_server.rounds.activity import Activity
 from upstander_server.transport.sites import SiteGrid
 
@@ -27,9 +29,12 @@ class Joined(BaseModel):
 
     names: dict[int, str] = Field(default_factory=dict)
     weights: dict[int, float] = Field(default_factory=dict)
+    """The number of rows that each training site claims."""
+    excluded: dict[int, Finding] = Field(default_factory=dict)
+    """Their updates were false, so they train no more in this run."""
     public: set[int] = Field(default_factory=set)
     watching: set[int] = Field(default_factory=set)
-    """They have no budget left or too small a machine, and stay for the model."""
+    """They have no budget left, nothing new or too small a machine, and stay for the model."""
 
     @property
     def everyone(self) -> set[int]:
@@ -50,17 +55,31 @@ class Roster:
     ) -> None:
         """`current` is the model in use, for a site that has never taken part."""
         self.received, self._current, self._handed = received, current, set[str]()
-        self.names, self.weights = joined.names, joined.weights
+        self.names, self.claims = joined.names, joined.weights
+        self._weights: dict[int, float] | None = None
         self._plan, self._grid, self._joined, self._activity = plan, grid, joined, activity
         self.names.update(grid.enrolled())
         self._declined: dict[int, float] = {}
         self._asked: dict[str, int] = {}
-        # After a restart of the server, each site that had joined gets its time to come back.
-        self._last_seen = dict.fromkeys(joined.everyone, time.monotonic())
+        self._last_seen: dict[int, float] = {}
+        # A crowd takes a while to get in, so the wait for the rest runs from the latest newcomer.
+        self._arrival = time.monotonic()
         self._present: set[int] = set()
 
+    @property
+    def weights(self) -> dict[int, float]:
+        """By site that trains: how many rows it counts for."""
+        if self._weights is None:
+            sizes, excluded = believed(self._plan, self.claims), self._joined.excluded
+            self._weights = {node: rows for node, rows in sizes.items() if node not in excluded}
+        return self._weights
+
+    def exclude(self, node: int, finding: Finding) -> None:
+        self._joined.excluded[node], self._weights = finding, None
+
     def trainers(self) -> list[int]:
-        return [node for node in self._grid.get_node_ids() if node in self.weights]
+        weights = self.weights
+        return [node for node in self._grid.get_node_ids() if node in weights]
 
     def validators(self) -> list[int]:
         return [node for node in self._grid.get_node_ids() if node in self._joined.public]
@@ -79,6 +98,8 @@ class Roster:
         """Who is here. A site that has left is timed from the first look that misses it."""
         present, now = set(self._grid.get_node_ids()), time.monotonic()
         self.names.update(self._grid.enrolled())
+        if present - self._last_seen.keys():
+            self._arrival = now
         self._last_seen.update(dict.fromkeys(present | self._present, now))
         before, self._present = self._present, present & self.names.keys()
         for node in self._present - before:
@@ -92,7 +113,7 @@ class Roster:
         """Sites that joined, and have been away for less than the plan's `rejoin_timeout`."""
         away = (self._joined.everyone - self.look()) & self._grid.enrolled().keys()
         since = time.monotonic() - self._plan.federation.rejoin_timeout
-        return {node for node in away if self._last_seen.get(node, 0) > since}
+        return {node for node in away if self._last_seen.get(node, self._arrival) > since}
 
     def poll(self) -> None:
         present = self.look()
@@ -122,7 +143,7 @@ class Roster:
                 short = absent or len(enrolled) < federation.clients
                 if not (
                     (preparing and waited < federation.prepare_timeout)
-                    or (short and waited < federation.start_timeout)
+                    or (short and time.monotonic() - self._arrival < federation.start_timeout)
                 ):
                     break
                 awaiting(absent | preparing)
@@ -148,12 +169,12 @@ class Roster:
         with self._activity.waiting("quorum", limit) as awaiting:
             while len(able := self.trainers()) < needed:
                 problem = f"a round needs {needed} sites that can train, and there are {len(able)}."
-                unable = joined.public | joined.watching | set(self._declined)
+                unable = joined.public | joined.watching | {*self._declined, *joined.excluded}
                 possible = self._grid.enrolled().keys() - unable
                 if unable - joined.public and len(possible) < needed:
                     raise TooFewSitesError(
                         f"{problem} The others refused the plan, lack the capacity that it asks "
-                        "for, or have spent their budget."
+                        "for, have spent their budget, or were excluded."
                     )
                 if time.monotonic() > deadline:
                     raise UpstanderError(
@@ -172,24 +193,32 @@ class Roster:
             else:
                 counts = messages.read_vector(content.get("vector"), len(self._plan.model.labels))
                 rows = max(float(counts.sum()), 0.0)
-                self.weights[node] = min(rows, self._plan.federation.max_site_rows)
+                self.claims[node] = min(rows, self._plan.federation.max_site_rows)
+                self._weights = None
         except Rejected as error:
-            log.warning("%s did not join: %s.", self.name(node), error.reason.words)
-            stays = error.reason in (Reason.BUDGET_SPENT, Reason.LACKS_CAPACITY)
-            self._activity.note(node, step="watches" if stays else None, declined=error.reason)
+            reason = error.reason
+            # A site cannot say that its budget is spent when only its new messages were counted.
+            if reason is Reason.BUDGET_SPENT and self._plan.resolved.min_new:
+                reason = Reason.NOTHING_NEW
+            if reason is Reason.NOTHING_NEW:
+                log.info("%s has too few new messages, and sits this run out.", self.name(node))
+            else:
+                log.warning("%s did not join: %s.", self.name(node), reason.words)
+            stays = reason in (Reason.BUDGET_SPENT, Reason.LACKS_CAPACITY, Reason.NOTHING_NEW)
+            self._activity.note(node, step="watches" if stays else None, declined=reason)
             if stays:
                 self._joined.watching.add(node)
-            elif error.reason is not Reason.DISCONNECTED:
+            elif reason is not Reason.DISCONNECTED:
                 self._declined[node] = time.monotonic() + _RETRY_SECONDS
             return
         self._declined.pop(node, None)
         self._activity.heard(node)
-        step = "trains" if node in self.weights else "validates"
+        step = "trains" if node in self.claims else "validates"
         self._activity.note(node, step=step, declined=None)
-        if self._current and node in self.weights and not self.received[self.name(node)]:
+        if self._current and node in self.claims and not self.received[self.name(node)]:
             handing = new_message(self._current, node, Ask.CURRENT)
             self._handed.update(self._grid.push_messages([handing]))
-        ready = len(self.weights) + len(self._joined.public)
+        ready = len(self.claims) + len(self._joined.public)
         log.info("%s is ready (%s of %s).", self.name(node), ready, len(self.names))
 
 

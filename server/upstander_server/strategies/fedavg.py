@@ -17,7 +17,8 @@ from upstander_common.plan.layout import Layout
 from upstander_common.wire import messages
 from upstander_common.wire.messages import Ask, Task
 from upstander_server.aggregation.optimiser import Optimiser, step_size
-from upstander_server.aggregation.updates import Total, norm_bound, total_weight
+from upstander_server.aggregation.screening import Screening
+from upstander_server.aggregation.updates import Total, norm_bound, reach, sum_bound, total_weight
 from upstander_server.rounds.record import Round
 from upstander_server.rounds.roster import Roster
 from upstander_server.rounds.selection import Selection
@@ -26,6 +27,9 @@ log = logging.getLogger("upstander.server")
 
 # A round that reaches less than this share of a usual round's data takes a shorter step.
 _THIN_ROUND = 0.5
+
+SECURE_SUM = -1
+"""It is screened as if it were one site, with this for its node."""
 
 
 class FedAvg(Strategy):
@@ -38,10 +42,11 @@ class FedAvg(Strategy):
         optimiser: Optimiser,
         roster: Roster,
         selection: Selection,
+        screening: Screening,
     ) -> None:
         self.plan, self.phase, self.roster, self.selection = plan, phase, roster, selection
         self.size = Layout(plan.resolved.tensors).trained(phase)
-        self.optimiser = optimiser
+        self.optimiser, self._screening = optimiser, screening
         self.round = Round(0, phase, [], plan.federation.max_update_bytes)
 
     def task(self) -> Task:
@@ -62,23 +67,39 @@ class FedAvg(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        total, included, rate = Total(self.plan, self.size), [], self.task().step_size
+        plan, settings, rate = self.plan, self.plan.federation, self.task().step_size
+        total, included = Total(plan, self.size), []
+        furthest = reach(plan, self.phase, rate, self.size)
 
         def add(node: int, content: RecordDict) -> None:
-            change = messages.read_update(self.plan.federation, content.get("vector"), self.size)
-            weight, length = self.roster.weights[node], float(np.linalg.norm(change))
-            if length > (bound := norm_bound(self.plan, self.phase, weight, rate, self.size)):
-                settings = self.plan.federation
-                if settings.aggregator != "mean" and not settings.max_update_norm:
-                    # No honest site sent this. Trimmed, it would still tip every value its way.
-                    raise Rejected(Reason.OUT_OF_RANGE)
+            change = messages.read_update(settings, content.get("vector"), self.size)
+            bound = norm_bound(plan, self.phase, self.roster.claims[node], rate, self.size)
+            length = float(np.linalg.norm(change))
+            impossible = length > bound and not settings.max_update_norm
+            if impossible and settings.aggregator != "mean":
+                # Trimmed, it would still tip every value its way.
+                raise Rejected(Reason.OUT_OF_RANGE)
+            if length > bound:
                 change *= bound / length
                 self.round.shortened.append(node)
-            total.add(change, weight)
+            if math.isfinite(furthest):
+                self._screening.note(node, change, furthest, plan.privacy.mode != "off", impossible)
+            total.add(change, self.roster.weights[node])
             included.append(node)
 
         self.round.take(self.round.selected, replies, add)
-        self.apply(total.result(), included)
+        self.round.applied = self._quorate(included)
+        if self.round.applied:
+            step, divisor = total.result(), self._divisor(included)
+            step /= divisor
+            # Only in a mean does each update count for a known share, which can be taken back.
+            for node in included if settings.aggregator == "mean" and furthest < math.inf else ():
+                self._screening.applied(node, furthest * self.roster.weights[node] / divisor)
+            for node, finding in self._screening.findings(self.roster.weights).items():
+                self.roster.exclude(node, finding)
+                self.round.excluded.append(node)
+                step -= self._screening.contribution(node)
+            self.optimiser.step(step)
         arrays = messages.vector_record(self.optimiser.current) if self.round.applied else None
         return arrays, MetricRecord({"sites": len(included)})
 
@@ -89,18 +110,35 @@ class FedAvg(Strategy):
         """In a secure sum each site has scaled its own change by its share of the round's data."""
         return secure_sum * self.round_weight()
 
-    def apply(self, weighted_changes: NDArray[np.float64], included: Collection[int]) -> None:
+    def apply_sum(self, secure_sum: NDArray[np.float64], included: Collection[int]) -> None:
+        """Nobody's part in it can be seen or changed, so a sum that honest sites of these sizes
+        cannot have given is left out whole.
+        """
+        if not self._quorate(included):
+            return
+        plan, changes, rate = self.plan, self.weighted_changes(secure_sum), self.task().step_size
+        sizes = [self.roster.weights[node] for node in included]
+        if np.linalg.norm(changes) > sum_bound(plan, self.phase, sizes, rate, self.size):
+            self.round.dropped |= dict.fromkeys(included, Reason.OUT_OF_RANGE)
+            return
+        changes /= self._divisor(included)
+        if math.isfinite(furthest := reach(plan, self.phase, rate, self.size)):
+            self._screening.note(SECURE_SUM, changes.astype(np.float32), furthest, False, False)
+        self.round.applied = True
+        self.optimiser.step(changes)
+
+    def _quorate(self, included: Collection[int]) -> bool:
         quorum = math.ceil(self.plan.federation.quorum * len(self.round.selected) - 1e-9)
-        self.round.applied = len(included) >= max(quorum, 1)
-        if self.round.applied:
-            weight = total_weight(self.plan, [self.roster.weights[node] for node in included])
-            # Without the floor, a round of only tiny shards would move the model by their noise.
-            weighted_changes /= max(weight, _THIN_ROUND * self._usual_weight(), 1)
-            self.optimiser.step(weighted_changes)
+        return len(included) >= max(quorum, 1)
+
+    def _divisor(self, included: Collection[int]) -> float:
+        """Without the floor, a round of only tiny shards would move the model by their noise."""
+        weight = total_weight(self.plan, [self.roster.weights[node] for node in included])
+        return max(weight, _THIN_ROUND * self._usual_weight(), 1)
 
     def _usual_weight(self) -> float:
         weights = self.roster.weights
-        share = min(self.plan.sites_per_round / len(weights), 1)
+        share = min(self.plan.sites_per_round / max(len(weights), 1), 1)
         return total_weight(self.plan, weights.values()) * share
 
     def configure_evaluate(

@@ -36,8 +36,7 @@ def secure_round(link: Grid, strategy: FedAvg, trust: Trust, number: int) -> Non
             survivors = [nodes[name] for name in collector.survivors]
             # A site that left after sending its masked update is in the sum all the same.
             result.dropped = {n: why for n, why in result.dropped.items() if n not in survivors}
-            changes = strategy.weighted_changes(dequantise(total, grid(plan, phase)))
-            strategy.apply(changes, survivors)
+            strategy.apply_sum(dequantise(total, grid(plan, phase)), survivors)
             return
         if attempt + 1 == _ATTEMPTS:
             return

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import sys
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -26,6 +27,17 @@ _CHECK_SECONDS = 1.0
 _LOOKS_A_REVIEW = 600
 
 
+def _allow_files(count: int) -> None:
+    """Each connection is one, and a process is usually started with room for only 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            allowed = count if hard == resource.RLIM_INFINITY else min(count, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
+
 class Listener:
     """`links` holds the connected sites, by the names in their certificates."""
 
@@ -37,12 +49,18 @@ class Listener:
 
     async def start(self) -> int:
         settings, federation = self._admission.settings, self._plan.federation
-        sites = max(len(settings.sites), federation.clients)
+        connections = 2 * max(len(settings.sites), federation.clients) + _SPARE_CONNECTIONS
+        _allow_files(connections + _SPARE_CONNECTIONS)
         options = (
             *codec.KEEPALIVE,
             ("grpc.max_receive_message_length", codec.MAX_FRAME_BYTES),
-            ("grpc.max_allowed_incoming_connections", 2 * sites + _SPARE_CONNECTIONS),
+            ("grpc.max_allowed_incoming_connections", connections),
             ("grpc.max_concurrent_streams", 2),
+            # After a restart every site calls at once. Left to itself, gRPC cancels calls when a
+            # thousand are waiting to be taken, or one has waited for 30 seconds.
+            ("grpc.server.max_pending_requests", 2 * connections),
+            ("grpc.server.max_pending_requests_hard_limit", 2 * connections),
+            ("grpc.server_max_unrequested_time_in_server", 3600),
             ("grpc.server_handshake_timeout_ms", 20_000),
             ("grpc.max_connection_idle_ms", 60_000),
             # What each site can send before the server has room for its update.

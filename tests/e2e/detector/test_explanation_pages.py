@@ -3,11 +3,11 @@ from matplotlib.figure import Figure
 
 from tests.fitted import save_fitted
 from upstander import Detector
+from upstander.reports.explanation import Finding, drivers_page, verdict_page
 from upstander_common.errors import UpstanderError
 from upstander_detector.detector import Explanation, Verdict
 from upstander_detector.evaluation.reliability import plot_reliability
 from upstander_detector.explain.drivers import drivers
-from upstander_detector.explain.page import Finding, drivers_page, verdict_page
 from upstander_detector.explain.words import Word
 
 
@@ -28,7 +28,7 @@ def test_pages_show_the_text_as_given_and_fetch_nothing(detector, page, tmp_path
     page.goto(path.as_uri())
     assert page.locator("blockquote").text_content() == text
     assert "idiot" in page.locator("blockquote mark").all_text_contents()
-    path.write_bytes(drivers_page(drivers([explained("<i>", **{"<img src=x>": 1})], ["<i>"])))
+    path.write_bytes(drivers_page(drivers([explained("<i>", **{"<img src=x>": 1})], ["<i>"]), []))
     page.reload()
     assert page.locator("bdi").all_text_contents() == ["<i>", "<img src=x>"]
     assert set(requests) == {path.as_uri()}
@@ -49,10 +49,13 @@ def test_a_flagged_message_is_headed_so_though_its_likeliest_label_is_harmless(p
 def test_the_words_of_a_file_stay_whole_and_every_count_is_named(page, width):
     found = [explained(label, discrimination=2, a=1) for label in ("age", "age", "gender", "none")]
     page.set_viewport_size({"width": width, "height": 700})
-    page.set_content(drivers_page(drivers(found, ["age", "gender", "none"])).decode())
+    page.set_content(drivers_page(drivers(found, ["age", "gender", "none"]), ["none"]).decode())
     lines = page.locator("td bdi").evaluate_all("all => all.map(w => w.getClientRects().length)")
     assert lines == [1] * 6
     assert page.locator(".count").all_inner_texts() == ["2 messages", "1 message", "1 message"]
+    bars = page.locator(".bar div").evaluate_all("all => all.map(bar => bar.className)")
+    assert bars == ["for"] * 4 + ["against"] * 2
+    assert "blue words make it look harmless" in page.inner_text("#key")
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 

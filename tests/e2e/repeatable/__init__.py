@@ -9,4 +9,4 @@ def repeating_noise(scratch, *first):
     notes = scratch / "repeated.txt"
     paths = [*first, Path(__file__).parent, *filter(None, [os.environ.get("PYTHONPATH")])]
     yield os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "REPEATED": str(notes)}
-    assert {"site-01 ledger", "site-01 randomness"} <= set(notes.read_text().splitlines())
+    assert "site-01 32" in notes.read_text().splitlines()

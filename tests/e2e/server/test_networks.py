@@ -58,13 +58,15 @@ def proxy(monkeypatch):
 
 
 @pytest.fixture
-def distant(make_plan, tmp_path, monkeypatch):
+def distant(make_plan, lean, tmp_path, monkeypatch):
     """Its server has a name that only the proxy can find."""
     monkeypatch.setattr(
         "tests.harness.provision",
         lambda out, plan, *_: folders.provision(out, plan, NAME, free_port(), False),
     )
-    fed = Federation(tmp_path / "distant", make_plan("federation.clients=1", "privacy.mode=off"))
+    fed = Federation(
+        tmp_path / "distant", make_plan(*lean, "federation.clients=1", "privacy.mode=off")
+    )
     settings = ServerSettings.of(fed.out / "server")
     settings.model_copy(update={"host": "127.0.0.1"}).write(fed.out / "server" / "server.toml")
     return fed

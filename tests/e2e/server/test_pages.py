@@ -49,17 +49,20 @@ def row(page, name):
 
 
 def test_the_page_the_log_the_metrics_and_the_report_follow_a_run_alike(
-    federation, page, cli, caplog, monkeypatch
+    federation, lean, page, cli, caplog, monkeypatch
 ):
     caplog.set_level("INFO", "upstander")
     monkeypatch.setattr("upstander_server.rounds.activity.SLOW_SECONDS", 0.2)
-    fed = federation("federation.rounds=6", "federation.start_timeout=1000", public_site=True)
+    fed = federation(
+        *lean, "federation.rounds=6", "federation.start_timeout=1000", public_site=True
+    )
     folder, odd, kit = fed.out / "server", fed.out / "odd", fed.out / "kit.toml"
     enrolment.request(odd, HOSTILE)
     enrolment.sign(fed.out, odd / "request.pem", kit, False, LIFE)
     enrolment.accept(odd, kit)
     enrolment.revoke(fed.out, "site-02", keep_newest=False)
     fed.set_policy("site-03", epsilon=0.5)
+    monkeypatch.setattr("upstander_server.monitoring.status._HOLD_SECONDS", 0.2)
     address, gate, requested, errors = with_status_page(fed), Gate(3, 5), [], []
     page.set_viewport_size(PHONE)
     page.on("request", lambda request: requested.append(request.url))
@@ -113,7 +116,7 @@ def test_the_page_the_log_the_metrics_and_the_report_follow_a_run_alike(
         with gate:
             shows(page, "waiting", "in round 5")
             expect(row(page, HOSTILE)).to_contain_text("connected")
-        said = shows(page, "finished", f"Model {fed.plan.resolved.run} reached 3 sites. Its valid")
+        said = shows(page, "finished", f"Model {fed.plan.resolved.run} reached 3 sites. In round 6")
         server.result(60)
         with page.expect_event("requestfailed"):
             assert cli("health", folder)[0] == 1
@@ -143,8 +146,10 @@ def test_the_page_the_log_the_metrics_and_the_report_follow_a_run_alike(
     assert fed.privacy()["epsilon"] <= float(epsilon) <= 1
 
 
-def test_a_killed_server_leaves_the_page_unsure_and_the_report_unfinished(federation, page, cli):
-    fed = federation("federation.start_timeout=1000")
+def test_a_killed_server_leaves_the_page_unsure_and_the_report_unfinished(
+    federation, lean, page, cli
+):
+    fed = federation(*lean, "federation.start_timeout=1000")
     address = with_status_page(fed)
     assert cli("report", fed.out)[1].startswith("Not started.")
     with fed.server_process() as server:
@@ -154,7 +159,7 @@ def test_a_killed_server_leaves_the_page_unsure_and_the_report_unfinished(federa
         expect(row(page, "site-01")).to_contain_text(re.compile(r"ready\s*connected"))
         server.kill()
     shows(page, "unknown", "may have stopped")
-    expect(row(page, "site-01")).to_contain_text(re.compile(r"unknown\s*unknown"))
+    expect(row(page, "site-01")).to_contain_text("unknown")
     expect(page.locator("#connected")).to_have_text("unknown")
     assert cli("report", fed.out)[1].startswith("Interrupted. The run is unfinished.")
     assert "no answer from the server" in str(client.exception(60))

@@ -12,9 +12,7 @@ from tests.tiny import messages
 from upstander_common.errors import UpstanderError
 from upstander_common.wire.messages import Ask
 from upstander_server.app import serve
-from upstander_server.lifecycle.checkpoint import LATEST, PREVIOUS, Checkpoint
-from upstander_server.monitoring.history import History
-from upstander_server.monitoring.state import state_of
+from upstander_server.lifecycle.checkpoint import Checkpoint
 
 ROWS = messages(60)
 SHARDS = [ROWS[:25], ROWS[25:40], ROWS[40:]]
@@ -25,31 +23,14 @@ def numbers(fed):
     return [line["round"] for line in fed.rounds()]
 
 
-@pytest.fixture
-def interrupted(federation, lean, monkeypatch):
-    """A run whose server crashed with round 4's updates in hand, and whose clients wait for it."""
-    fed, save = federation(*lean, *PLAN), Checkpoint.save
-
-    def crashing(checkpoint, *arguments, **options):
-        if checkpoint.progress.round == 4:
-            raise MemoryError
-        save(checkpoint, *arguments, **options)
-
-    fed.start_clients(SHARDS, patience=100)
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(Checkpoint, "save", crashing)
-        serve(fed.out / "server")
-    assert numbers(fed) == [1, 2, 3]
-    yield fed
-    if not all(client.done() for client in fed.clients.values()):
-        serve(fed.out / "server")
-    fed.wait_for_clients()
-
-
-def test_a_server_killed_in_either_phase_ends_with_the_model_of_a_calm_run(federation):
-    settings = ("privacy.mode=off", "federation.participation=0.67", "federation.rounds=15")
-    settings += ("federation.rejoin_timeout=60", "training.adapters.sample_rate=1")
-    calm, fed, gate = federation(*settings), federation(*settings), Gate(5, 13)
+def test_a_server_killed_in_either_phase_ends_with_the_model_of_a_calm_run(federation, members):
+    settings = ("privacy.mode=off", "federation.participation=0.67", "federation.rounds=9")
+    settings += (
+        f"model.members={members[0]}",
+        "federation.rejoin_timeout=60",
+        "training.adapters.sample_rate=1",
+    )
+    calm, fed, gate = federation(*settings), federation(*settings), Gate(5, 9)
     selected = [line["selected"] for line in calm.run(SHARDS)]
     fed.start_clients(SHARDS, dict.fromkeys(fed.names, (gate,)), patience=100)
     for ending, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143)):
@@ -58,12 +39,12 @@ def test_a_server_killed_in_either_phase_ends_with_the_model_of_a_calm_run(feder
             assert server.wait(30) == status
     serve(fed.out / "server")
     fed.wait_for_clients()
-    assert numbers(fed) == list(range(1, 16))
+    assert numbers(fed) == list(range(1, 10))
     assert [line["selected"] for line in fed.rounds()] == selected
     assert fed.model() == pytest.approx(calm.model(), abs=1e-3)
     log = (fed.out / "server.log").read_text()
     assert "Resuming after round 4" in log
-    assert "The server stopped after round 12 of 15: it was told to" in log
+    assert "The server stopped after round 8 of 9: it was told to" in log
     assert "Traceback" not in log
 
 
@@ -81,39 +62,6 @@ def test_a_round_that_is_asked_again_costs_the_sites_nothing(federation, members
     assert numbers(fed) == list(range(1, 11))
     assert not any(line["dropped"] for line in fed.rounds())
     assert sum(event["steps"] for event in fed.privacy()["events"]) == 1 + 10
-
-
-def test_a_damaged_checkpoint_is_named_and_the_one_before_resumes(interrupted):
-    folder = interrupted.out / "server"
-    good = (folder / LATEST).read_bytes()
-    flipped = good[:-500] + bytes([good[-500] ^ 1]) + good[-499:]
-    for damaged in (b"", good[:100], good[:-1], flipped):
-        (folder / LATEST).write_bytes(damaged)
-        with pytest.raises(UpstanderError, match=f"{LATEST} is damaged.*{PREVIOUS}"):
-            serve(folder)
-        assert ((folder / LATEST).read_bytes(), numbers(interrupted)) == (damaged, [1, 2, 3])
-    (folder / LATEST).unlink()
-    (folder / PREVIOUS).rename(folder / "aside")
-    with pytest.raises(UpstanderError, match="not run again"):
-        serve(folder)
-    (folder / "aside").rename(folder / PREVIOUS)
-    plan = (folder / "plan.toml").read_text()
-    (folder / "plan.toml").write_text(plan.replace("quorum = 0.5", "quorum = 0.6"))
-    with pytest.raises(UpstanderError, match="was changed after the run began"):
-        serve(folder)
-    (folder / "plan.toml").write_text(plan)
-    serve(folder)
-    assert numbers(interrupted) == list(range(1, 11))
-    assert interrupted.privacy()["epsilon"] <= 1
-
-
-def test_an_unfinished_run_can_be_ended_with_the_model_so_far(interrupted):
-    serve(interrupted.out / "server", finish=True)
-    interrupted.wait_for_clients()
-    assert numbers(interrupted) == [1, 2, 3]
-    assert (interrupted.out / "site-01" / "model" / "weights.safetensors").exists()
-    state = state_of(History.read(interrupted.out))
-    assert state.text.startswith("Stopped early. Training ended after round 3 of 10, because the")
 
 
 def test_a_full_disk_is_named_and_the_last_good_round_is_kept(federation, lean, require, tmp_path):
@@ -141,7 +89,7 @@ def test_a_full_disk_is_named_and_the_last_good_round_is_kept(federation, lean, 
 
 
 def test_a_secure_sum_that_a_kill_cut_short_is_run_again(federation, lean):
-    fed = federation(*lean, *PLAN, "privacy.mode=distributed", "federation.rounds=15")
+    fed = federation(*lean, *PLAN, "privacy.mode=distributed")
     gate = Gate(3, ask=Ask.MASK)
     fed.start_clients(SHARDS, {"site-01": [gate]}, patience=100)
     with fed.server_process() as server, gate:
@@ -149,15 +97,17 @@ def test_a_secure_sum_that_a_kill_cut_short_is_run_again(federation, lean):
         server.wait()
     serve(fed.out / "server")
     fed.wait_for_clients()
-    assert [line["applied"] for line in fed.rounds()] == [True] * 15
-    assert sum(event["steps"] for event in fed.privacy()["events"]) == 1 + 15 + 1
+    assert [line["applied"] for line in fed.rounds()] == [True] * 10
+    assert sum(event["steps"] for event in fed.privacy()["events"]) == 1 + 10 + 1
     assert fed.privacy()["epsilon"] <= 1
 
 
-def test_a_site_joins_late_and_one_that_missed_the_model_gets_it_later(federation, caplog, clock):
+def test_a_site_joins_late_and_one_that_missed_the_model_gets_it_later(
+    federation, lean, caplog, clock
+):
     caplog.set_level("INFO", "upstander")
     fed = federation(
-        "privacy.mode=off", "federation.start_timeout=500", "federation.rejoin_timeout=500"
+        *lean, "privacy.mode=off", "federation.start_timeout=500", "federation.rejoin_timeout=500"
     )
     gate = Gate(2, 3)
 

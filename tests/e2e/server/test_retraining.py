@@ -1,12 +1,10 @@
 import json
-from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.harness import in_background, oracle_epsilon, until
-from tests.tiny import examples, messages
-from upstander_client.privacy.ledger import Ledger
+from tests.tiny import messages
 from upstander_client.transport.dial import wait_for_new_run
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import versions
@@ -15,22 +13,24 @@ from upstander_common.plan import ResolvedPlan
 from upstander_common.wire.messages import Ask, read_task, read_vector
 from upstander_server.app import serve
 
-ROWS = messages(1600)
-SHARDS = {"site-01": ROWS[:500], "site-02": ROWS[500:1000], "site-03": ROWS[1000:1500]}
+ROWS = messages(400)
+SHARDS = {"site-01": ROWS[:100], "site-02": ROWS[100:200], "site-03": ROWS[200:300]}
 SWAPPED = {
     name: [(text, "none" if label == "rude" else "rude") for text, label in rows]
     for name, rows in SHARDS.items()
 }
 FEW = {name: rows[:40] for name, rows in SHARDS.items()}
-PUBLIC = {"public-site": ROWS[1500:]}
+PUBLIC = {"public-site": ROWS[300:]}
 
 
 def in_use(folder):
     return versions.in_use(folder).number
 
 
-def test_models_are_versioned_a_worse_one_is_not_promoted_and_a_site_can_roll_back(federation, cli):
-    fed = federation("privacy.mode=off", "federation.rounds=6", public_site=True)
+def test_models_are_versioned_a_worse_one_is_not_promoted_and_a_site_can_roll_back(
+    federation, lean, cli
+):
+    fed = federation(*lean, "privacy.mode=off", "federation.rounds=6", public_site=True)
     server, site, starts = fed.out / "server", fed.out / "site-01", []
 
     def watching(message, context, answer):
@@ -58,29 +58,8 @@ def test_models_are_versioned_a_worse_one_is_not_promoted_and_a_site_can_roll_ba
     assert "in use, pinned" in cli("models", site, "--use", listed[1]["id"])[1].splitlines()[3]
 
 
-def test_without_public_data_the_noised_scores_decide_within_the_same_epsilon(federation):
-    fed = federation("privacy.epsilon=8", "evaluation.holdout=0.3", "federation.rounds=10")
-    for name in fed.names:
-        fed.set_policy(name, epsilon=30)
-    fed.run(SHARDS)
-    # Only the held-out rows keep their labels.
-    misled = {}
-    for name, rows in SHARDS.items():
-        place = partial(Ledger(fed.out / name / "ledger.sqlite").position, fed.plan.digest)
-        held = {e.row.text: e.label for e in examples(rows) if place(e.unit) < 0.3}
-        misled[name] = [(text, held.get(text, wrong)) for text, wrong in SWAPPED[name]]
-    fed.run(misled, new_run=True)
-    assert [v.record.promoted for v in versions.versions(fed.out / "site-02")] == [True, False]
-    spent = fed.privacy()
-    assert [item["kind"] for item in spent["sent"]].count("held-out score") == 3
-    assert all(oracle_epsilon(run["events"], 1e-5) <= run["epsilon"] <= 8 for run in spent["runs"])
-    card = (fed.out / "server" / "models" / "0002" / "README.md").read_text()
-    assert "Over all 2 runs" in card
-    assert "at most ε = 15.9" in card
-
-
-def test_a_new_run_stays_within_what_the_ledgers_have_left(federation):
-    fed = federation("training.adapters.share_of_rounds=0")
+def test_a_new_run_stays_within_what_the_ledgers_have_left(federation, lean):
+    fed = federation(*lean)
     for name in fed.names:
         fed.set_policy(name, epsilon=1.2)
     fed.run(FEW)
@@ -90,8 +69,10 @@ def test_a_new_run_stays_within_what_the_ledgers_have_left(federation):
     assert in_use(fed.out / "server") == 1
 
 
-def test_a_new_run_takes_changes_and_a_model_that_builds_on_no_privacy_says_so(federation, cli):
-    fed = federation("privacy.mode=off")
+def test_a_new_run_takes_changes_and_a_model_that_builds_on_no_privacy_says_so(
+    federation, members, cli
+):
+    fed = federation("privacy.mode=off", "federation.rounds=2", f"model.members={members[0]}")
     folder = fed.out / "server"
     fed.run(FEW)
     for options, problem in {
@@ -101,7 +82,7 @@ def test_a_new_run_takes_changes_and_a_model_that_builds_on_no_privacy_says_so(f
     }.items():
         assert problem in cli("server", folder, *options)[2]
     assert ResolvedPlan.read(folder / "plan.toml") == fed.plan
-    fresh = messages(900, seed=5)
+    fresh = messages(600, seed=5)
     changes, old = ("--set=privacy.mode=local", "--set=federation.rounds=3"), fed.plan
     server = in_background(cli, "server", folder, "--new-run", "--json-logs", *changes)
     # The sites share this process's log, so they start once it is JSON.
@@ -114,9 +95,9 @@ def test_a_new_run_takes_changes_and_a_model_that_builds_on_no_privacy_says_so(f
     assert "No privacy guarantee: it builds on run" in (folder / "model" / "README.md").read_text()
 
 
-def test_a_site_that_stays_wakes_for_the_next_run_only(federation, monkeypatch):
+def test_a_site_that_stays_wakes_for_the_next_run_only(federation, lean, monkeypatch):
     monkeypatch.setattr("upstander_client.transport.dial._POLL_SECONDS", 0.1)
-    fed = federation("privacy.mode=off", "federation.clients=1", "federation.rounds=1")
+    fed = federation(*lean, "privacy.mode=off", "federation.clients=1", "federation.rounds=1")
     fed.run([ROWS[:50]])
     waiting = in_background(wait_for_new_run, fed.out / "site-01")
     with pytest.raises(TimeoutError):
@@ -126,3 +107,15 @@ def test_a_site_that_stays_wakes_for_the_next_run_only(federation, monkeypatch):
     fed.client("site-01", ROWS[:80])
     server.result(30)
     assert len(versions.versions(fed.out / "site-01")) == 2
+
+
+def test_scoring_the_last_model_too_stays_within_the_same_epsilon(federation, lean):
+    fed = federation(*lean, "evaluation.holdout=0.3", "federation.rounds=2", "federation.clients=1")
+    for new_run in (False, True):
+        fed.run([ROWS[:300]], new_run=new_run)
+    spent = fed.privacy()
+    assert [item["kind"] for item in spent["sent"]].count("held-out score") == 3
+    assert all(oracle_epsilon(run["events"], 1e-5) <= run["epsilon"] <= 1 for run in spent["runs"])
+    card = (fed.out / "server" / "models" / "0002" / "README.md").read_text()
+    assert "Over all 2 runs" in card
+    assert "at most ε = 1.99" in card

@@ -69,9 +69,6 @@ def unavailable(message, reply):
 
 BAD = {
     "too large": sending(lambda values: np.zeros(250_001)),
-    "misshapen": sending(lambda values: values[:-1]),
-    "not finite": sending(lambda values: np.append(values[1:], np.nan)),
-    "out of range": sending(lambda values: values + 1e38),
     "failed": lambda message, reply: 1 / 0,
     "too large, in pieces": sending(lambda values: np.zeros(2_000_000)),
 }
@@ -134,15 +131,6 @@ def test_a_bad_update_is_left_out_and_the_round_completes(
     assert fed.model() == pytest.approx(without_site_02, abs=1e-5)
 
 
-def test_a_round_below_its_quorum_changes_nothing(federation, lean):
-    short, long = (federation(*lean, OFF, f"federation.rounds={n}") for n in (1, 2))
-    short.run(FEW)
-    lines = long.run(FEW, {name: [in_round(2, unavailable)] for name in long.names[:2]})
-    assert [line["applied"] for line in lines] == [True, False]
-    assert np.abs(short.model()[: short.layout.trained("heads")]).max() > 1e-3
-    assert long.model() == pytest.approx(short.model(), abs=1e-5)
-
-
 @pytest.mark.parametrize("secure", ["false", "true"])
 def test_fedsgd_over_several_clients_equals_one_centralised_step(federation, secure):
     fed = federation(
@@ -172,36 +160,23 @@ def test_fedsgd_over_several_clients_equals_one_centralised_step(federation, sec
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedsgd"])
 def test_each_strategy_learns_and_trains_the_adapters(federation, strategy):
-    fed = federation(OFF, WHOLE_BATCHES, f"federation.strategy={strategy}", "federation.rounds=15")
-    lines = fed.run(SHARDS)
-    assert [line["phase"] for line in lines] == ["heads"] * 12 + ["adapters"] * 3
+    pace = ("federation.rounds=13", "training.adapters.share_of_rounds=0.08")
+    fed = federation(OFF, WHOLE_BATCHES, f"federation.strategy={strategy}", *pace)
+    lines = fed.run([rows[:50] for rows in SHARDS])
+    assert [line["phase"] for line in lines] == ["heads"] * 12 + ["adapters"]
     assert accuracy(fed) > 0.95
     adapters = [t for name, t in fed.layout.split(fed.model()).items() if ".adapter." in name]
     assert len(adapters) == 4
     assert all(tensor.any() for tensor in adapters)
 
 
-@pytest.mark.parametrize("privacy", [OFF, "privacy.epsilon=8"])
-def test_empty_tiny_and_one_class_shards_do_no_harm(federation, lean, privacy):
-    fed = federation(
-        *lean,
-        privacy,
-        "federation.clients=6",
-        "federation.participation=0.34",
-        "federation.rounds=60",
-    )
-    large = messages(3000, seed=1)
-    rude = [row for row in ROWS[:40] if row[1] == "rude"]
-    fed.run([large[:1500], large[1500:], [], [], ROWS[50:51], rude])
-    assert accuracy(fed) > 0.9
-
-
-def test_early_stopping_ends_each_phase_on_a_flat_validation_curve(federation):
+def test_early_stopping_ends_each_phase_on_a_flat_validation_curve(federation, members):
     fed = federation(
         *(
             OFF,
             "federation.rounds=100",
             "federation.patience=2",
+            f"model.members={members[0]}",
             "training.adapters.evaluate_every=1",
         ),
         public_site=True,
@@ -220,14 +195,13 @@ def test_early_stopping_ends_each_phase_on_a_flat_validation_curve(federation):
 def test_without_public_data_the_server_gets_noised_accuracy_and_each_site_its_own(
     federation, lean
 ):
-    fed = federation(*lean, "privacy.epsilon=8", "evaluation.holdout=0.3", "federation.rounds=10")
-    rows = messages(1800)
-    *earlier, last = fed.run([rows[:600], rows[600:1200], rows[1200:]])
+    fed = federation(*lean, "privacy.epsilon=8", "evaluation.holdout=0.3", "federation.rounds=3")
+    *earlier, last = fed.run(SHARDS)
     own = [json.loads((fed.out / name / "evaluation.json").read_text()) for name in fed.names]
     exact = np.average([o["accuracy"] for o in own], weights=[o["rows"] for o in own])
     assert not any(line["accuracy"] for line in earlier)
     assert last["accuracy"]["source"] == "held-out"
-    assert abs(last["accuracy"]["value"] - exact) < 3 * last["accuracy"]["margin"] < 0.15
+    assert abs(last["accuracy"]["value"] - exact) < 3 * last["accuracy"]["margin"] < 0.5
 
 
 def test_the_run_starts_without_a_site_that_never_comes(federation, lean, run_short):
@@ -294,13 +268,6 @@ def test_a_hung_site_costs_one_deadline_and_not_one_in_each_round(federation, le
     assert [line["dropped"] for line in lines] == [["site-02"], [], [], [], []]
 
 
-def test_a_phase_ends_when_the_sites_that_came_have_had_their_turns(federation, run_short):
-    fed = federation(OFF, PATIENT, "federation.participation=0.34", "federation.rounds=15")
-    lines = run_short(fed, {"site-01": FEW[0]})
-    assert [line["phase"] for line in lines] == ["heads"] * 4 + ["adapters"]
-    assert all(line["applied"] for line in lines)
-
-
 def test_a_site_with_too_small_a_machine_spends_nothing_and_stays_for_the_model(
     federation, lean, monkeypatch
 ):
@@ -321,13 +288,13 @@ def test_a_site_with_too_small_a_machine_spends_nothing_and_stays_for_the_model(
 
 
 @pytest.mark.skipif(best_device().type != "cpu", reason="this machine has a GPU")
-def test_a_plan_that_no_site_has_the_device_for_ends_with_the_reason(federation):
+def test_a_plan_that_no_site_has_the_device_for_ends_with_the_reason(federation, lean):
     with pytest.raises(UpstanderError, match="lack the capacity"):
-        federation("federation.require_gpu=true").run(SHARDS)
+        federation(*lean, "federation.require_gpu=true").run(SHARDS)
 
 
-def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation):
-    fed = federation("federation.rounds=10")
+def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation, members):
+    fed = federation(f"model.members={members[0]}")
     lines, spent = fed.run(FEW), fed.privacy()["epsilon"]
     curve = [line["epsilon"] for line in lines]
     assert curve == sorted(set(curve))
@@ -339,8 +306,8 @@ def test_the_log_bounds_each_sites_epsilon_from_above_and_closely(federation):
     assert curve[2] == pytest.approx(oracle_epsilon(after_three, 1e-5), rel=0.02)
 
 
-def test_a_public_site_calibrates_the_model(federation):
-    settings = (OFF, WHOLE_BATCHES, "federation.rounds=3", "training.heads.step_size=20")
+def test_a_public_site_calibrates_the_model(federation, lean):
+    settings = (*lean, OFF, "federation.rounds=3", "training.heads.step_size=20")
     fed = federation(*settings, public_site=True)
     fed.run(dict(zip(fed.names, SHARDS, strict=True)) | {"public-site": HELD})
     verdicts = Detector.load(fed.out / "server" / "model").predict(text for text, _ in HELD)

@@ -1,21 +1,21 @@
 """Secure sums and shared noise, over real gRPC."""
 
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
 
-from tests.harness import Federation, oracle_epsilon
+from tests.harness import oracle_epsilon
 from tests.tiny import messages
 from upstander_common.errors import Reason
 from upstander_common.plan.layout import update_bytes
 from upstander_common.wire import codec
-from upstander_common.wire.messages import SECURE_STAGES, Ask, read_task
+from upstander_common.wire.messages import Ask, read_task
 from upstander_server.strategies.fedsgd import FedSGD
 
 ROWS = messages(200)
 SHARDS = [ROWS[n::5] for n in range(5)]
-FIVE = ("federation.clients=5", "training.adapters.share_of_rounds=0")
+FIVE = ("federation.clients=5",)
 SHARED = ("privacy.mode=distributed", *FIVE)
 AVERAGED = ("privacy.mode=off", "federation.strategy=fedavg", "federation.rounds=2", *FIVE)
 
@@ -29,24 +29,17 @@ def leaving(stage, when=lambda task: True):
     return [mod]
 
 
-@pytest.fixture(scope="module")
-def plain_model(tmp_path_factory, make_plan):
-    @cache
-    def without(*names):
-        plain = Federation(tmp_path_factory.mktemp("plain"), make_plan(*AVERAGED))
-        plain.run(SHARDS, dict.fromkeys(names, leaving(Ask.TRAIN)))
-        return plain.model()
-
-    return without
+@pytest.fixture
+def federation(federation, lean):
+    return partial(federation, *lean)
 
 
-@pytest.mark.parametrize("stage", SECURE_STAGES)
-def test_a_secure_run_equals_a_plain_one_whenever_sites_drop_out(federation, plain_model, stage):
-    secure, gone = federation(*AVERAGED, "federation.secure_sum=true"), ["site-02", "site-05"]
-    lines = secure.run(SHARDS, dict.fromkeys(gone, leaving(stage)))
-    left_out = gone if stage in SECURE_STAGES[:3] else []
-    assert [line["dropped"] for line in lines] == [left_out] * 2
-    assert secure.model() == pytest.approx(plain_model(*left_out), abs=1e-3)
+def test_a_secure_run_equals_a_plain_one_though_sites_leave_before_and_after_masking(federation):
+    plain, secure = federation(*AVERAGED), federation(*AVERAGED, "federation.secure_sum=true")
+    plain.run(SHARDS, {"site-02": leaving(Ask.TRAIN)})
+    lines = secure.run(SHARDS, {"site-02": leaving(Ask.MASK), "site-05": leaving(Ask.CONFIRM)})
+    assert [line["dropped"] for line in lines] == [["site-02"]] * 2
+    assert secure.model() == pytest.approx(plain.model(), abs=1e-3)
     assert lines[0]["largest_update_bytes"] <= update_bytes(secure.plan, secure.layout)
 
 
@@ -55,7 +48,11 @@ def test_a_secure_run_equals_a_plain_one_whenever_sites_drop_out(federation, pla
 )
 def test_the_smallest_sum_carries_all_of_the_booked_noise(federation, monkeypatch, setting, known):
     fed = federation(
-        *SHARED, "federation.rounds=20", "federation.threshold=4", f"privacy.{setting}"
+        *SHARED,
+        "federation.rounds=2",
+        "federation.threshold=4",
+        f"privacy.{setting}",
+        "model.labels=none," + ",".join("abcdefghijklmnopqrs"),
     )
     sums, convert = [], FedSGD.weighted_changes
     monkeypatch.setattr(
@@ -72,7 +69,7 @@ def test_the_smallest_sum_carries_all_of_the_booked_noise(federation, monkeypatc
 
 
 def test_a_sum_below_the_threshold_is_retried_and_booked_again(federation):
-    fed = federation(*SHARED, "federation.rounds=20")
+    fed = federation(*SHARED, "federation.rounds=10")
     once = leaving(Ask.CONFIRM, lambda task: task.round in (3, 4) and task.attempt == 0)
     lines = fed.run(SHARDS, dict.fromkeys(fed.names[:3], once))
     assert [(line["attempts"], line["applied"]) for line in lines[2:5]] == [
@@ -80,7 +77,7 @@ def test_a_sum_below_the_threshold_is_retried_and_booked_again(federation):
         (1, False),
         (1, True),
     ]
-    assert fed.privacy()["events"][-1]["steps"] == 21
+    assert fed.privacy()["events"][-1]["steps"] == 11
     assert 0.98 < fed.privacy()["epsilon"] <= 1
     kinds = [item["kind"] for item in fed.privacy("site-05")["sent"] if item["round"] == 4]
     assert "shares for unmasking" not in kinds

@@ -16,8 +16,8 @@ from upstander_server.transport.sites import node_of
 
 
 @pytest.fixture
-def served(federation):
-    fed = federation("privacy.mode=off")
+def served(federation, lean):
+    fed = federation(*lean, "privacy.mode=off")
     with GrpcGrid(fed.out / "server", fed.plan) as fed.grid:
         yield fed
 

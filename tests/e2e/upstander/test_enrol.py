@@ -24,11 +24,12 @@ from upstander_common.plan import ResolvedPlan
 from upstander_server.app import serve
 from upstander_server.transport.grid import GrpcGrid
 
-ROWS = messages(200)
+ROWS = messages(40)
 
 
 @pytest.fixture
-def coordinator(cli, tmp_path, tiny):
+def coordinator(cli, tmp_path, members):
+    tiny = (f"--set=model.members={members[0]}", "--set=model.tuning=none")
     out = tmp_path / "federation"
     settings = ("model.labels=none,rude", "federation.rounds=6", "federation.participation=1")
     options = ("--sites", 2, "--port", free_port(), "--enrol", *(f"--set={s}" for s in settings))

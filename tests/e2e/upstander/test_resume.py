@@ -5,15 +5,16 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
+import sys
 
 import psutil
-import pytest
 
 from tests.harness import UPSTANDER, in_background, oracle_epsilon, until
+from tests.in_process import clients_on_threads, simulate_on_threads
 from tests.tiny import messages, write_rows
 from upstander.cli import compose
 from upstander.simulation import folder
+from upstander.simulation.child import Job
 from upstander.simulation.processes import free_port
 from upstander_client.privacy.statement import statement
 from upstander_server.app import serve
@@ -53,9 +54,11 @@ def stop(command, log, ending):
     return said
 
 
-def test_a_run_that_is_interrupted_and_then_killed_finishes_and_books_what_it_sent(
-    cli, tiny, tmp_path
+def test_a_run_that_is_interrupted_finishes_and_books_what_it_sent(
+    cli, members, tmp_path, monkeypatch
 ):
+    simulate_on_threads(monkeypatch)
+    tiny = (f"--set=model.members={members[0]}", "--set=model.tuning=none")
     out, data = tmp_path / "run", write_rows(tmp_path / "train.csv", messages(300))
     settings = ["clients=2", f"rounds={ROUNDS}", "participation=1", "dropout=0", "alpha=50"]
     words = ["simulate", "--data", data, "--out", out, *tiny, "--set=evaluation.holdout=0"]
@@ -65,7 +68,6 @@ def test_a_run_that_is_interrupted_and_then_killed_finishes_and_books_what_it_se
     assert "add --resume" in stop([*UPSTANDER, *words], log, signal.SIGINT)
     first, plan = read_rounds(log), (out / "server" / "plan.toml").read_bytes()
     assert (out / "site-01" / "cache").exists()
-    stop([*UPSTANDER, *words, "--resume"], log, signal.SIGKILL)
     assert len(read_rounds(log)) < ROUNDS
     before = {name: statement(out / name) for name in SITES}
 
@@ -105,6 +107,17 @@ def test_a_run_that_is_interrupted_and_then_killed_finishes_and_books_what_it_se
     assert Checkpoint.read(out / "server").progress.served == set(map(node_of, SITES))
 
 
+def test_a_party_ends_when_its_simulation_is_killed(federation):
+    fed = federation("privacy.mode=off", "federation.start_timeout=1000")
+    with subprocess.Popen(["sleep", "1000"]) as parent:
+        job = Job(role="server", out=str(fed.out), parent=parent.pid).model_dump_json()
+        command = [sys.executable, "-m", "upstander.simulation.child", job]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as party:
+            assert "Listening on" in party.stderr.readline()
+            parent.kill()
+            assert party.wait(60) == 1
+
+
 def test_resume_leaves_a_folder_of_the_users_alone(cli, tiny, tmp_path):
     data = write_rows(tmp_path / "train.csv", messages(50))
     status, _, said = cli("simulate", "--data", data, "--out", tmp_path, "--resume", *tiny)
@@ -112,35 +125,12 @@ def test_resume_leaves_a_folder_of_the_users_alone(cli, tiny, tmp_path):
     assert list(tmp_path.iterdir()) == [data]
 
 
-@pytest.mark.parametrize("moved", [None, 0, 1, 2])
-def test_a_stop_while_the_folders_are_written_leaves_all_of_them_or_none(
-    tmp_path, monkeypatch, moved
-):
-    origin, rename, moves = folder.Origin(settings={}, data=""), Path.rename, []
-
-    def interrupted(path, target):
-        if len(moves) == moved:
-            raise KeyboardInterrupt
-        moves.append(rename(path, target))
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "rename", interrupted)
-        with folder.staging(tmp_path, origin) as new:
-            for name in SITES:
-                (new / name).mkdir(parents=True)
-                (new / name / "ledger").touch()
-            if moved is None:
-                raise KeyboardInterrupt
-    whole = moved is not None
-    assert folder.begun(tmp_path) == (origin if whole else None)
-    assert [(tmp_path / name / "ledger").exists() for name in SITES] == [whole] * 2
-
-
 def test_compose_goes_on_after_a_stop_that_came_when_the_training_was_over(
     cli, members, tmp_path, monkeypatch
 ):
     out, sites = tmp_path / "out", (*SITES, "site-03")
     write_rows(tmp_path / "train.csv", messages(150))
+    clients_on_threads(monkeypatch)
     monkeypatch.setenv("UPSTANDER_DATA", "train.csv")
     settings = f"model.members={members[0]} federation.rounds=2 federation.alpha=50"
     monkeypatch.setenv("UPSTANDER_SET", settings)

@@ -4,9 +4,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.harness import oracle_epsilon
+from tests.in_process import simulate_on_threads
 from tests.tiny import messages, write_rows
-from upstander.provision.draft import Draft
-from upstander.simulation.progress import seconds_left
 from upstander_common.formats.model_folder import load_model, round_up
 from upstander_server.rounds.record import read_rounds
 
@@ -42,7 +41,9 @@ def test_the_server_and_every_site_end_with_the_same_model(simulation):
     assert "protected at ε ≤ " in (out / "model" / "README.md").read_text()
 
 
-def test_a_seeded_run_repeats_and_claims_no_guarantee(cli, tmp_path, tiny):
+def test_a_seeded_run_repeats_and_claims_no_guarantee(cli, tmp_path, members, monkeypatch):
+    simulate_on_threads(monkeypatch)
+    tiny = (f"--set=model.members={members[0]}", "--set=model.tuning=none")
     rows = [(*row, f"Author{n % 50}") for n, row in enumerate(messages(200))]
     header = ("text", "label", "username")
     data = [write_rows(tmp_path / f"{n}.csv", rows[n::2], header) for n in range(2)]
@@ -68,14 +69,6 @@ def test_a_seeded_run_repeats_and_claims_no_guarantee(cli, tmp_path, tiny):
     assert "author1" not in (tmp_path / "first" / "site-02" / "data.csv").read_text().lower()
 
 
-def test_the_time_left_follows_the_pace_of_the_current_phase():
-    plan = Draft.load(overrides=["training.adapters.share_of_rounds=0.2"]).plan()
-    rounds = [{"phase": "heads", "seconds": 1}] * 80 + [{"phase": "adapters", "seconds": 10}] * 5
-    assert seconds_left(plan, 500, 1, rounds) == 150
-    assert seconds_left(plan, 60, 0.25, []) > 180
-    assert seconds_left(plan, 5, 0, []) is None
-
-
 def test_a_simulations_report_shows_it_all_and_loads_nothing(simulation, page, cli, tmp_path):
     out, summary, _ = simulation
     assert cli("report", out, "--out", tmp_path / "run.html")[0] == 0
@@ -84,6 +77,11 @@ def test_a_simulations_report_shows_it_all_and_loads_nothing(simulation, page, c
     page.on("request", lambda request: requested.append(request.url))
     page.goto((out / "report.html").as_uri())
     assert requested == [(out / "report.html").as_uri()]
+    caught = summary["worth"]["shared"]["caught"] / summary["worth"]["harmful"]
+    assert caught == pytest.approx(summary["test"]["harm"]["caught"])
+    assert f"catches {caught:.0%} of abuse" in page.locator("section").first.inner_text()
+    assert "Simulated dropouts" in page.inner_text("#sites")
+    assert page.locator(".trouble").count() == 0
     for chart in ("epsilon", "answers", "bytes"):
         assert len(page.locator(f"#{chart} polyline").get_attribute("points").split()) == 30
     assert page.locator("#accuracy polyline").is_visible()

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
 from upstander.provision.draft import Draft
@@ -9,16 +7,16 @@ from upstander_common.errors import UpstanderError
 from upstander_server.aggregation.updates import Total, medoid
 
 
-@given(st.sampled_from([5, 10, 20]), st.integers(0, 100))
-def test_each_aggregator_is_its_statistic_of_the_weighted_changes(sites, seed):
-    random = np.random.default_rng(seed)
+@pytest.mark.parametrize("sites", [5, 10, 20])
+def test_each_aggregator_is_its_statistic_of_the_weighted_changes(sites):
+    random = np.random.default_rng(sites)
     changes, weights = random.normal(size=(sites, 20_000)).astype("f4"), random.uniform(0, 9, sites)
     products = changes * weights[:, None]
     for name, expected in (
         ("mean", products.mean(0)),
         ("median", np.median(products, 0)),
         ("trimmed_mean", trim_mean(products, 0.2)),
-    )[seed % 3 :][:1]:
+    ):
         total = Total(Draft.load(overrides=[f"federation.aggregator={name}"]).plan(), 20_000)
         for change, weight in zip(changes, weights, strict=True):
             total.add(change, weight)

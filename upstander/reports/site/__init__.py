@@ -1,40 +1,36 @@
 """The page that a site's privacy officer files. It holds no message and no person's name."""
 
 import math
-from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from cryptography import x509
 
+from upstander.reports.site import releases
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_client.privacy.statement import WEAK_EPSILON, statement
 from upstander_client.site.erasures import Erasures
+from upstander_client.site.traces import exact_files
 from upstander_common.certificates import common_name, fingerprint
+from upstander_common.errors import Reason
 from upstander_common.formats import choice, versions
 from upstander_common.formats.files import Output
 from upstander_common.formats.folders import AUTHORITY, LEDGER, POLICY, SiteSettings
 from upstander_common.formats.model_folder import round_up
+from upstander_common.pages import templates
+from upstander_common.pages.worth import TOO_FEW, Answer, Worth
+from upstander_server.monitoring.history import read_json
 
 SITE_REPORT = Output(
     "a site's report", (".html", ".htm"), b"<title>Upstander privacy report", 0o600
 )
 
-_DECLINED = "error code: "
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
+_TEMPLATES = templates(__package__)
+_TEMPLATES.filters |= {
     "epsilon": lambda value: "unbounded" if value is None else f"{round_up(value):g}",
-    "figure": "{:,}".format,
     "chance": lambda delta: f"1 in {1 / delta:,.0f}",
     "when": lambda time: time[:16].replace("T", " "),
     "day": lambda time: time[:10],
@@ -45,30 +41,56 @@ def write_site_report(folder: Path, path: Path) -> None:
     SITE_REPORT.check(path)
     spent, ledger = statement(folder), Ledger(folder / LEDGER)
     authority = x509.load_pem_x509_certificate((folder / AUTHORITY).read_bytes())
-    runs = {run["run"]: run for run in spent["runs"]}
-    sent: dict[str | None, list[dict[str, Any]]] = {name: [] for name in runs}
-    for item in spent["sent"]:
-        sent.setdefault(item["run"], []).append(item)
-    page = _templates.get_template("page.html").render(
+    totals, booked = releases.totals(spent["sent"]), {run["run"]: run for run in spent["runs"]}
+    by_run: dict[str | None, list[releases.Total]] = {name: [] for name in booked}
+    for total in totals:
+        by_run.setdefault(total.run, []).append(total)
+    declined = (total for total in totals if total.kind.startswith(releases.DECLINED))
+    page = _TEMPLATES.get_template("page.html").render(
         site=SiteSettings.of(folder),
         policy=Policy.read(folder / POLICY),
         authority=common_name(authority),
         fingerprint=fingerprint(authority),
         now=datetime.now(UTC).isoformat(),
         opened=ledger.opened,
+        worth=_worth(folder, spent),
         spent=spent,
         odds=_odds(spent["epsilon"]),
-        runs=[_run(name, runs.get(name), items) for name, items in sent.items()],
+        runs=[(name, booked.get(name), own) for name, own in by_run.items()],
+        recipients=releases.stretches(spent["sent"], by_run=False),
+        stretches=releases.stretches(spent["sent"], by_run=True),
+        meanings=releases.meanings(spent["sent"], spent["epsilon"] is not None),
         notes={
             k: [n for n in ledger.notes if n.kind == k] for k in ("refusal", "move", "recovery")
         },
-        declined=_totals([item for item in spent["sent"] if item["kind"].startswith(_DECLINED)]),
+        declined=[total for total in declined if not total.kind.endswith(Reason.NOTHING_NEW.words)],
         erasures=Erasures.of(folder).receipts,
         models=versions.versions(folder),
         used=versions.in_use(folder),
         choice=choice.choice(folder),
     )
     SITE_REPORT.write(path, page.encode())
+
+
+def _worth(folder: Path, spent: dict[str, Any]) -> Answer:
+    if not versions.versions(folder):
+        return Answer(
+            "unclear", "It is too early to tell whether it is worth it: no model has come."
+        )
+    path = folder / "evaluation.json"
+    figures = (read_json(path) if path in exact_files(folder) else None) or {}
+    if "worth" not in figures:
+        why = (
+            "This site's data is public, so its figures are in the coordinator's report."
+            if spent["public"]
+            else "This site has no figures on held-out messages for its latest model. "
+            "upstander evaluate measures a model on any labelled file."
+        )
+        return Answer("unclear", TOO_FEW, [why])
+    where = f"the messages that this site held out of run {figures['run']}"
+    answer = Worth.model_validate(figures["worth"]).answer(where)
+    exact = "These figures are exact, and were never sent. ε does not cover them, or this page."
+    return replace(answer, notes=[*answer.notes, exact])
 
 
 def _odds(epsilon: float | None) -> dict[str, str] | None:
@@ -78,20 +100,3 @@ def _odds(epsilon: float | None) -> dict[str, str] | None:
     factor = math.exp(epsilon)
     sure = math.ceil(1000 * factor / (1 + factor)) / 10
     return {"factor": f"{math.ceil(10 * factor) / 10:g}", "sure": f"{sure:g}%"}
-
-
-def _run(name: str | None, booked: dict[str, Any] | None, sent: list[dict[str, Any]]) -> Any:
-    started = booked["started"] if booked else sent[0]["time"]
-    return {"id": name, "booked": booked, "started": started, "sent": sent, "totals": _totals(sent)}
-
-
-def _totals(sent: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    times, sizes, last = Counter[Any](), Counter[Any](), {}
-    for item in sent:
-        times[key := (item["run"], item["kind"])] += 1
-        sizes[key] += item["bytes"]
-        last[key] = item["time"]
-    return [
-        {"run": k[0], "kind": k[1], "times": times[k], "bytes": sizes[k], "last": last[k]}
-        for k in times
-    ]

@@ -7,10 +7,10 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from tests.fitted import save_fitted
 from upstander import Detector, UpstanderError
+from upstander.reports.explanation import Finding, explained_part, quality, verdict_page
 from upstander_detector.detector import Explanation
 from upstander_detector.explain.drivers import drivers
 from upstander_detector.explain.lime import RIDGE, fit, lime, perturbations
-from upstander_detector.explain.page import Finding, explained_part, quality, verdict_page
 from upstander_detector.explain.words import Passage, Word
 from upstander_detector.text.normalise import normalise
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 
-import jinja2
-
+from upstander_common.pages import templates
 from upstander_detector.detector import Detector, Explanation, Verdict
 from upstander_detector.explain.drivers import Drivers
 from upstander_detector.explain.words import Span, Word, term
 from upstander_detector.text.normalise import normalise
 
+_TEMPLATES = templates(__package__)
 _POOR_FIT = 0.7
 _ACTIONS = {"allow": "Allowed", "review": "For review", "flag": "Flagged"}
 
@@ -88,9 +87,10 @@ def verdict_page(text: str, finding: Finding) -> bytes:
     )
 
 
-def drivers_page(table: Mapping[str, Drivers]) -> bytes:
+def drivers_page(table: Mapping[str, Drivers], harmless: Sequence[str]) -> bytes:
     largest = max((word.weight for row in table.values() for word in row.words), default=1)
-    return _render(table=table, largest=largest, rows=sum(row.messages for row in table.values()))
+    rows = sum(row.messages for row in table.values())
+    return _render(table=table, largest=largest, rows=rows, harmless=harmless)
 
 
 def quality(explanation: Explanation) -> str:
@@ -125,7 +125,5 @@ def _pieces(text: str, words: Sequence[Word]) -> Iterator[tuple[str, Word | None
 
 
 def _render(**values: object) -> bytes:
-    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    page: str = template.render(values, quality=quality)
+    page = _TEMPLATES.get_template("page.html").render(values, quality=quality)
     return page.encode(errors="replace")

@@ -1,9 +1,8 @@
-"""A scheduled run: it spends on new messages only, and is put off while there are too few.
+"""A scheduled run: it spends on new messages only, and is postponed while there are too few.
 
 Guarantee: the server learns how many are new from the run's one noised and booked count.
 """
 
-import logging
 from collections import deque
 from pathlib import Path
 
@@ -14,27 +13,17 @@ from upstander_server.lifecycle.retraining import follow_a_count, parent_request
 from upstander_server.rounds.roster import Roster
 from upstander_server.transport.sites import SiteGrid
 
-log = logging.getLogger("upstander.server")
 
-
-class TooLittleNewError(Exception):
-    """Not a failure. The same messages are still new at the next try."""
-
-
-def check_enough_is_new(plan: ResolvedPlan, roster: Roster) -> None:
+def too_little_is_new(plan: ResolvedPlan, roster: Roster) -> bool:
+    """That is no failure. The same messages are still new at the next try."""
     wanted, sites = plan.resolved.min_new, roster.trainers()
     found = sum(roster.weights[node] for node in sites)
-    if wanted and (found < wanted or len(sites) < plan.fewest_sites):
-        raise TooLittleNewError(
-            f"{len(sites)} sites offer about {found:,.0f} new {plan.privacy.unit}s, and a run "
-            f"needs {wanted:,} from {plan.fewest_sites} or more sites."
-        )
+    return bool(wanted) and (found < wanted or len(sites) < plan.fewest_sites)
 
 
-def put_off(plan: ResolvedPlan, grid: SiteGrid, roster: Roster, folder: Path, why: str) -> None:
+def postpone(plan: ResolvedPlan, grid: SiteGrid, roster: Roster, folder: Path) -> None:
     """The sites are sent the model in use, which lets their clients end."""
     current = parent_request(folder, plan)
     follow_a_count(folder, plan)
     requests = [new_message(current, node, Ask.FINISH) for node in roster.look() if current]
     deque(grid.send_and_receive(requests, timeout=plan.federation.deadline), maxlen=0)
-    log.info("The run is put off: %s Model %s stays in use.", why, plan.resolved.parent)
