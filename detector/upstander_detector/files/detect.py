@@ -107,6 +107,8 @@ def _layout(files: Files, columns: Columns, roles: Sequence[str]) -> Reading:
     encoding = columns.encoding or source.encoding()
     with source.text(encoding, whole=False) as text:
         start = text.read(_START).removeprefix("\ufeff")
+    if not start.strip() and len(start) < _START - 1:
+        raise UpstanderError("the file is empty.")
     if suffix not in (".csv", ".tsv") and whatsapp.is_chat(start):
         return Reading(kind="WhatsApp", encoding=encoding)
     if suffix == ".json" or (suffix not in (".csv", ".tsv") and _JSON.match(start)):

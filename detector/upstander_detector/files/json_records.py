@@ -25,10 +25,10 @@ _PIECE = 1 << 16
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _PAIR = r"\\u[dD][89abAB]..\\u[dD][c-fC-F]"
 _PLAIN = re.compile(
-    rf'(?:[\s\[\]{{}},:]++|"(?:[^"\\\x00-\x1f\udfff]++|\\(?!u[dD][89a-fA-F]|u0000).|{_PAIR})*+"'
+    rf'(?:[\s\[\]{{}}:]++|,(?=\s*+[^\]}}])|"(?:[^"\\\x00-\x1f\udfff]++|\\(?!u[dD][89a-fA-F]|u0000).|{_PAIR})*+"'
     r"|(?:true|false|null|-?\d{1,99}+(?:\.\d++)?+)(?=[\s\]},]))*+"
 )
-_ODD = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{},:"]++(?=.)', re.DOTALL)
+_ODD = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s\[\]{},:"]++(?=.)|,(?=\s*+[\]}])', re.DOTALL)
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
@@ -132,12 +132,13 @@ class Document:
 
 def _wrapped(text: str) -> tuple[str, str]:
     """The text up to its last whole value, and the rest. Exports hold NaN, half an emoji and bare
-    tabs, which ijson refuses or respells, so such a value passes through it in hexadecimal.
+    tabs, which ijson refuses or respells, so such a value passes through it in hexadecimal. A comma
+    after a list's last item is dropped, and so is the mark that opens a file.
     """
     parts, at = [], 0
     while (plain := _PLAIN.match(text, at)) and (odd := _ODD.match(text, plain.end())):
         wrapped = json.dumps("\0" + odd[0].encode(errors="surrogatepass").hex())
-        parts += [plain[0], "" if odd[0] == "\ufeff" else wrapped]
+        parts += [plain[0], "" if odd[0] in ("\ufeff", ",") else wrapped]
         at = odd.end()
     assert plain
     return "".join([*parts, plain[0]]), text[plain.end() :]

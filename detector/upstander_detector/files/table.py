@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -176,8 +177,8 @@ class Table:
         handle = handle.strip()
         shown = [first_text(field(record, n)) for n in self._export.columns.get("name", "").split()]
         names = [*shown, *self._files.people.get(handle, ()), *others, handle]
-        account = account or from_latin1(handle)
-        return [account, *(repaired(name) for name in names if name), handle] if account else []
+        spelt = [account or from_latin1(handle), *(repaired(name) for name in names if name)]
+        return [*(unicodedata.normalize("NFC", name) for name in spelt), handle] if spelt[0] else []
 
     def _origin(self, record: Record, names: list[str]) -> Origin:
         found = {r: first_text(self._value(record, r)) for r in ("target", "thread", "id", "link")}

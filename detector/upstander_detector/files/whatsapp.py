@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from upstander_detector.files.json_records import DAY_FIRST, Record, Records
 from upstander_detector.files.source import MAX_LINE_CHARACTERS, Malformed, undecodable
+from upstander_detector.text.lexicon import harsh
 
 _MARKS = "\u200e\u200f\u061c\u202a\u202b\u202c\u2066\u2067\u2068\u2069"
 _DATE = rf"(?P<date>\d{{1,4}}(?:[{_MARKS}]?[./-] ?\d{{1,4}}){{2}})"
@@ -19,7 +20,8 @@ _STAMPS = [
         rf"\[{_TIME}\s{_DATE}\.?\]",
     )
 ]
-_SENDER = re.compile(r'([^:"“«„\r\n]{1,100}?)\s?:(?: |\r?$)')
+# In a notice that quotes the chat's new name, a colon may stand inside the quotation marks.
+_SENDER = re.compile(r'((?:[^:"“«„\r\n]|["“«„][^:\r\n"”»“]{0,50}["”»“]){1,100}?)\s?:(?:\s|$)')
 _AFTERNOON = re.compile(
     r"(?i)\b(?:p\.?\s?m|nachm|abends|ös|ch|sore|μ\.μ)\b|下午|晚上|傍晚|中午|午後|오후|م"
 )
@@ -36,7 +38,7 @@ def is_chat(start: str) -> bool:
 def records(lines: Iterable[str], encoding: str) -> Records:
     """A line with no time goes on with the message above. One with no sender is a notice."""
     stamps, first, size = _STAMPS, 1, 0
-    message: Record | None = {}
+    message: Record = {"author": "", "time": ""}
     parts: list[str] = []
     for number, line in enumerate(lines, 1):
         if fault := undecodable([line], number, encoding):
@@ -44,10 +46,10 @@ def records(lines: Iterable[str], encoding: str) -> Records:
         elif found := next(filter(None, (stamp.match(line) for stamp in stamps)), None):
             yield from _finished(first, message, parts)
             sender = _SENDER.match(line, found.end())
-            text = line[sender.end() :] if sender else ""
+            text = line[(sender or found).end() :]
             # An iPhone opens the chat with a notice in the chat's own name.
             notice = not sender or (len(stamps) > 1 and text.startswith("\u200e"))
-            message = _sent(found, sender[1]) if sender and not notice else None
+            message = _sent(found, sender[1] if sender and not notice else "")
             stamps, first, size, parts = [found.re], number, 0, [text]
         elif (size := size + len(line)) > MAX_LINE_CHARACTERS:
             yield first, Malformed(f"row {first} is over {MAX_LINE_CHARACTERS:,} characters.")
@@ -56,10 +58,16 @@ def records(lines: Iterable[str], encoding: str) -> Records:
     yield from _finished(first, message, parts)
 
 
-def _finished(number: int, message: Record | None, lines: list[str]) -> Records:
+def _finished(number: int, message: Record, lines: list[str]) -> Records:
     text = "\n".join(line.rstrip("\r\n") for line in lines).strip(f"\n{_MARKS}")
-    if message or (message is not None and text.strip()):
-        yield number, {"text": text, "author": "", "time": ""} | message
+    # A chat can be renamed to an insult, and a message can hold a line that looks like a notice.
+    above_all = text.strip() and not message["time"]
+    if (
+        message["author"]
+        or above_all
+        or not harsh().keys().isdisjoint(re.findall("[a-z]+", text.lower()))
+    ):
+        yield number, {"text": text} | message
 
 
 def _sent(found: re.Match[str], sender: str) -> Record:

@@ -77,6 +77,13 @@ def test_whatsapp_is_read_from_its_zip_and_a_later_date_shows_the_order(tmp_path
     assert read(Path("-")) == expected
 
 
+def test_whatsapp_drops_its_notices_unless_they_hold_an_insult(tmp_path):
+    lines = ['Kit named it "9B: art"', 'Kit named it "Bo: loser"', 'Kit "K" Lee:\u00a0hi']
+    chat = "".join(f"09.03.26, 19:04 - {line}\n" for line in lines)
+    found = [row[:2] for row in read(saved(tmp_path, chat, "chat.txt"))]
+    assert found == [(lines[1], ""), ("hi", 'Kit "K" Lee')]
+
+
 TELEGRAM = {
     "name": "9B",
     "type": "private_group",
@@ -239,6 +246,7 @@ def test_a_zip_that_cannot_be_read_names_the_cause(tmp_path, files, cause):
             "kit,k",
         ),
         ("m.csv", "AuthorID,Author,Content\n8,kit,hi", "8", "kit"),
+        ("m.csv", "author,text\nJose\u0301,hi", "josé", "jose\u0301"),
         ("m.csv", "user_id,username,text\n8,kit,hi", "8", "kit"),
         ("m.csv", "id,author,author_id,user_id,text\n1,kit,NULL,2,hi", "kit", "kit"),
         ("m.csv", "AuthorID,Author,Content\n9.00E+17,kit,hi", "kit", "kit"),

@@ -145,6 +145,7 @@ def test_numbers_in_json_stay_as_they_were_written(tmp_path):
         ("m.json", '{"a": [{"text": "x"}], "b": [{"text": "y"}]}', 'any of the lists "a", "b"'),
         ("m.json", '{"a":' * 100_000, "not valid JSON"),
         ("m.json", "[]", "empty"),
+        ("m.json", "", "empty"),
         ("m.csv", "\x89PNG\r\n\x1a\n" + "\0\0\0\r\x01\x02" * 99, "not a text file"),
         ("m.xlsx", "text,label", "not a readable workbook"),
         ("m.parquet", "text,label", "not a readable Parquet"),
@@ -354,7 +355,7 @@ def test_a_json_list_spells_each_value_as_json_lines_does(tmp_path):
     values = ["1e3", "1.50", "0.0000001", "9" * 5000, "NaN", "-Infinity", "true", '"a\tb"', '"é😂"']
     values += [r'"\ud83d"', r'"\ude02 \ud83d\ude02"', r'"\\ud83d"', r'"\u0000ab"', '"NaN"']
     records = [f'{{"text": {value}, "label": "x"}}' for value in values] * 40
-    listed = read(saved(tmp_path, f"[{','.join(records)}]", name="m.json"))
+    listed = read(saved(tmp_path, f"[{','.join(records)}, ]", name="m.json"))
     assert listed == read(saved(tmp_path, "\n".join(records), name="m.jsonl"))
     assert [text for text, _ in listed[:3]] == values[:3]
 
