@@ -88,7 +88,7 @@ def rows(source: Source, reading: Reading, strict: bool) -> Rows:
 
 
 def _reader(lines: Iterable[str], reading: Reading, strict: bool) -> Any:
-    quoting = csv.QUOTE_NONE if reading.quoting == "none" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if reading.quoting == "none" else csv.QUOTE_MINIMAL
     return csv.reader(
         lines, delimiter=reading.separator, quoting=quoting, skipinitialspace=True, strict=strict
     )

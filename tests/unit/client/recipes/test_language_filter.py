@@ -13,4 +13,4 @@ def test_only_the_language_filter_drops_other_languages(make_plan):
         compile_recipe(make_plan("privacy.mode=off", "model.labels=0,1", f"model.preprocess={s}"))
         for s in ([], ["language"])
     )
-    assert (plain.usable(rows), filtered.usable(rows)) == (rows, rows[:1])
+    assert [[e.label for e in r.usable(rows)] for r in (plain, filtered)] == [["0", "1"], ["0"]]
