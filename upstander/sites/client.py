@@ -12,7 +12,7 @@ from upstander_client.site.folder import Site, lock_of
 from upstander_client.transport.dial import wait_for_new_run
 
 # Reading and closing take a time that no request can steer, so the doubling alone hides it.
-_OPENING_SECONDS, _CLOSING_SECONDS = 0.5, 0.5
+_OPENING_SECONDS, _CLOSING_SECONDS = 1.0, 0.5
 
 
 def take_one_run(job: Job, patience: float) -> None:

@@ -9,7 +9,6 @@ from upstander_client.privacy.ledger import Ledger
 from upstander_client.site.corrections import any_of
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.folder import Site
-from upstander_detector.files.exports import Origin
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Row
 from upstander_moderation.store import Correction, Store
@@ -43,5 +42,4 @@ def _rows(folder: Path, stored: Callable[[], Iterable[Correction]]) -> Iterator[
     erased = Erasures.of(folder).covers
     for found in stored():
         if not erased(found.text, [found.writer, found.author]):
-            origin = Origin(author=found.writer)
-            yield Row(0, found.text, any_of(found.labels), found.author, origin=origin)
+            yield Row(0, found.text, any_of(found.labels), found.author, account=found.writer)

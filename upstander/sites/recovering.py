@@ -20,5 +20,5 @@ def mend(
     with open_for_fitting(
         folder, data, columns, opener=lambda at: recovery.reopen(at, from_backup)
     ) as site:
-        known = {*map(site.ledger.tag, site.units | site.skipped_units), *split_tags(tags)}
+        known = {*map(site.ledger.tag, site.units | site.rows.skipped_units), *split_tags(tags)}
         return recovery.recover(site.ledger, site.policy, known, dispute)

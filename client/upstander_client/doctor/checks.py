@@ -16,9 +16,10 @@ from upstander_client.privacy.budget import Budget
 from upstander_client.privacy.consent import objection
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
+from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import compile_recipe
 from upstander_client.site.capacity import shortfall
-from upstander_client.site.rows import site_rows
+from upstander_client.site.rows import SiteRows
 from upstander_client.transport import dial
 from upstander_client.transport.proxy import proxy_for
 from upstander_common.certificates import check_credentials
@@ -26,13 +27,15 @@ from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import LEDGER, PLAN, POLICY, Credentials, SiteSettings
 from upstander_common.formats.model_folder import guarantee
 from upstander_common.plan import ResolvedPlan
-from upstander_detector.files.clean import Cleaned, check_labels, clean
+from upstander_common.plan.learning import Model
+from upstander_detector.files.clean import Cleaned, clean
 from upstander_detector.files.header import Columns
 from upstander_detector.torch.device import best_device
 
 # Certificates start a day before they are issued, so an hour is safe. It still muddles the ledger.
 _MAX_SKEW, _NOTED_SKEW = 3600, 60
 _LEAST_DISK = 100e6
+_FEW_HARMLESS = 0.1
 
 
 @dataclass(frozen=True)
@@ -128,10 +131,8 @@ def _data(
         return None
     by_author = policy.unit == "author" and not policy.public
     try:
-        pseudonym = ledger.pseudonym if by_author else None
-        table = site_rows(folder, path, columns, pseudonym, store=False)
-        cleaned = clean(table, by_author)
-        check_labels(path, cleaned.labels, plan.model.known_labels)
+        rows = SiteRows(folder, ledger, SiteSettings.of(folder).labels, by_author)
+        cleaned = clean(rows.read(path, columns, store=False), by_author)
         if not cleaned.examples:
             raise UpstanderError(f"{path}: {cleaned.summary}.")
     except UpstanderError as error:
@@ -144,7 +145,14 @@ def _data(
         if lacking
         else ""
     )
-    yield Finding("data", "ok", f"{cleaned.summary}.{note}")
+    if one_sided := _one_sided(cleaned, plan.model):
+        detail = " ".join([f"{cleaned.summary}. {one_sided[0]}", *rows.problems])
+        yield Finding("data", "warning", detail, one_sided[1])
+    elif rows.problems:
+        detail = " ".join([f"{cleaned.summary}.", *rows.problems])
+        yield Finding("data", "warning", detail, "Mend those rows, or they are not trained on.")
+    else:
+        yield Finding("data", "ok", f"{cleaned.summary}.{note}")
     if not policy.public:
         tags = {ledger.tag(example.unit) for example in cleaned.examples}
         able = len(Budget(ledger, policy).admitted(plan, tags))
@@ -154,6 +162,28 @@ def _data(
     return cleaned
 
 
+def _one_sided(cleaned: Cleaned, model: Model) -> tuple[str, str] | None:
+    """The cause and the fix, if nearly all rows are harmful, or none is."""
+    harmless, rows = frozenset(model.harmless_labels), len(cleaned.examples)
+    known = (e.labels for e in cleaned.examples if e.labels <= {*model.known_labels})
+    meanings = [model.meaning(labels).labels for labels in known]
+    fine = sum(labels <= harmless for labels in meanings)
+    harmful = sum(labels.isdisjoint(harmless) for labels in meanings)
+    if not harmless or (harmful and fine >= _FEW_HARMLESS * (fine + harmful)) or not fine + harmful:
+        return None
+    if harmful:
+        share = (
+            f"Only {fine:,} of {rows:,} rows are" if fine else "Every row is harmful and none is"
+        )
+        cause, wanted = f"{share} harmless, as in a log of reports", "everyday, harmless"
+    else:
+        cause, wanted = "Every row is harmless and none is harmful", "abusive"
+    return (
+        f"{cause}, so this site cannot teach or check where abuse starts.",
+        f"Add {wanted} messages to the file.",
+    )
+
+
 def _members(plan: ResolvedPlan, cleaned: Cleaned | None) -> Generator[Finding, None, Needs | None]:
     try:
         recipe = compile_recipe(plan)
@@ -161,8 +191,14 @@ def _members(plan: ResolvedPlan, cleaned: Cleaned | None) -> Generator[Finding, 
         fix = "Without access to the hub, carry them here with upstander download."
         yield Finding("members", "failed", str(error), fix)
         return None
+    try:
+        probe = Probe(recipe)
+    except UpstanderError as error:
+        yield Finding("members", "failed", str(error), "Then run this again.")
+        return None
     yield Finding("members", "ok", f"Loaded {', '.join(m.name for m in recipe.ensemble.members)}.")
-    return trial(plan, recipe, cleaned.examples) if cleaned else None
+    usable = recipe.usable(cleaned.examples if cleaned else ())
+    return trial(plan, recipe, probe, usable) if usable else None
 
 
 def _resources(folder: Path, plan: ResolvedPlan, needs: Needs | None) -> Iterator[Finding]:

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
+from upstander_client.privacy.timing import doubled_to_fit
+from upstander_client.protocol.deadlines import Deadlines, bounded
+from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_detector.files.clean import Example
@@ -29,7 +32,9 @@ class Needs:
     memory_bytes: float
 
 
-def trial(plan: ResolvedPlan, recipe: Recipe, examples: Sequence[Example]) -> Needs:
+def trial(plan: ResolvedPlan, recipe: Recipe, probe: Probe, examples: Sequence[Example]) -> Needs:
+    """A reply takes as long as its deadline, where it has one and the work fits in it."""
+    examples = examples if plan.privacy.mode == "off" else bounded(examples)
     sample = random.Random(0).sample(examples, min(len(examples), _SAMPLE))
     scale, ensemble = len(examples) / len(sample), recipe.ensemble
     started = time.monotonic()
@@ -37,13 +42,19 @@ def trial(plan: ResolvedPlan, recipe: Recipe, examples: Sequence[Example]) -> Ne
     preparing, rounds = (time.monotonic() - started) * scale, {}
     for phase in plan.phases:
         # The first pass pays for setting kernels up, which a long round does not notice.
-        for units in (min(len(shard.units), 2), len(shard.units)):
+        for size in (min(len(shard.units), 2), len(shard.units)):
             started = time.monotonic()
-            for _ in recipe.gradients[phase].query(shard).contributions(np.arange(units)):
+            for _ in recipe.gradients[phase].query(shard).contributions(np.arange(size)):
                 pass
         passes = plan.phase(phase).sample_rate * plan.steps(phase)
         passes = plan.phase(phase).epochs if plan.unclipped else passes
         rounds[phase] = (time.monotonic() - started) * scale * passes
+    if plan.privacy.mode != "off":
+        units = len({example.unit for example in examples}) * (1 - plan.evaluation.holdout)
+        deadlines = Deadlines(plan, probe, np.array([units]))
+        weights = np.zeros(ensemble.layout.size, np.float32)
+        preparing = doubled_to_fit(deadlines.preparing(resumed=False), preparing)
+        rounds = {p: doubled_to_fit(deadlines.training(p, weights), rounds[p]) for p in rounds}
     lengths = shard.features.lengths
     pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(m.blocks.width for m in ensemble.members)
     widths = sum(member.encoder.widths[member.cut] for member in ensemble.members)

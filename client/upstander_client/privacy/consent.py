@@ -132,8 +132,8 @@ def _other_runs_today(ledger: Ledger, plan: ResolvedPlan) -> int:
 
 def _largest_reply(plan: ResolvedPlan) -> int:
     layout = Layout(plan.resolved.tensors)
-    untrained = 4 * (layout.size - layout.trained("adapters")) + ENVELOPE_BYTES
-    return max(update_bytes(plan, layout), untrained)
+    centres = sum(math.prod(plan.resolved.tensors[name]) for name in layout.centre_names)
+    return max(update_bytes(plan, layout), 4 * centres + ENVELOPE_BYTES)
 
 
 def _costs(policy: Policy, plan: ResolvedPlan) -> Iterator[str]:

@@ -53,6 +53,9 @@ class Ledger:
         """Of the units in any cohort."""
         self._tags_in_base64: list[str] = []
         self._authorship: set[tuple[bytes, bytes]] = set()
+        self._aliases: dict[tuple[str, str], bool] = {}
+        """Pseudonyms of a name and of the account that has used it, and whether that is stored."""
+        self._accounts: dict[str, str] = {}
         self._spent: dict[str, dict[str, Counter[Event]]] = {}
         self._answers: dict[tuple[str, str], bytes] = {}
         self._updates = 0
@@ -90,6 +93,15 @@ class Ledger:
             return open_position(unit)
         return int.from_bytes(self._keyed(b"hold-out", unit)[:6]) / 2**48
 
+    def alias(self, name: str, account: str) -> None:
+        """The account inherits all that was booked under that name. `record_authors` stores it."""
+        self._aliases.setdefault((name, account), False)
+        self._accounts.setdefault(name, account)
+
+    def account_of(self, author: str) -> str:
+        """So that a decision which gives only a name joins that person's other messages."""
+        return self._accounts.get(author, author)
+
     def record_authors(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Who wrote which unit, both as keyed hashes. With it a person's ε can still be given once
         their rows have left the site's file.
@@ -97,6 +109,8 @@ class Ledger:
         keyed = {(self._keyed(b"writer", author), self.tag(unit)) for author, unit in pairs}
         if new := keyed - self._authorship:
             self._append("authors", {}, b"".join(map(b"".join, sorted(new))))
+        if unstored := [pair for pair, stored in self._aliases.items() if not stored]:
+            self._append("aliases", {}, bytes.fromhex("".join(map("".join, unstored))))
 
     def written_by(self, names: Iterable[str]) -> set[bytes]:
         wanted = {self._keyed(b"writer", name) for name in names}
@@ -193,6 +207,10 @@ class Ledger:
         for name, data in self.cohorts.items():
             for tag in split_tags(data):
                 result[tag] = (*result.get(tag, ()), name)
+        for name, account in self._aliases:
+            if inherited := result.get(self.tag(name)):
+                own = result.get(tag := self.tag(account), ())
+                result[tag] = tuple(dict.fromkeys((*inherited, *own)))
         return result
 
     def history(self, cohorts: Iterable[str]) -> dict[str, list[Event]]:
@@ -248,6 +266,11 @@ class Ledger:
                 if new := [tag for tag in split_tags(entry.data) if tag not in self.tags]:
                     self.tags.update(new)
                     self._tags_in_base64.append(base64.b64encode(b"".join(new)).decode())
+            case "aliases":
+                names = [half.hex() for half in split_tags(entry.data)]
+                for name, account in zip(names[::2], names[1::2], strict=True):
+                    self.alias(name, account)
+                    self._aliases[name, account] = True
             case "authors":
                 halves = split_tags(entry.data)
                 self._authorship.update(zip(halves[::2], halves[1::2], strict=True))

@@ -1,12 +1,14 @@
 """Holding private work to a deadline, so that how long it took does not show."""
 
-import logging
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_log = logging.getLogger("upstander.privacy")
+
+def doubled_to_fit(allowed: float, needed: float) -> float:
+    while allowed < needed:
+        allowed *= 2
+    return allowed
 
 
 class Timer:
@@ -14,11 +16,11 @@ class Timer:
     the time allowed, or else that time doubled until it is enough.
 
     A doubling holds for all later work of its kind, so the lateness of a whole run shows one small
-    number for each kind (Askarov, Zhang and Myers 2010).
+    number for each kind.
     """
 
     def __init__(self) -> None:
-        self._doublings = Counter[str]()
+        self._stretch: dict[str, float] = {}
         self._spent: float | None = None
         self._running = False
 
@@ -45,9 +47,8 @@ class Timer:
         finally:
             spent, self._spent = self._spent, outer
             if spent is not None:
-                while (deadline := allowed * 2 ** self._doublings[kind]) < spent:
-                    self._doublings[kind] += 1
-                    _log.debug("%s outlasted %.3g s, which is doubled.", kind, deadline)
+                deadline = doubled_to_fit(allowed * self._stretch.get(kind, 1), spent)
+                self._stretch[kind] = deadline / allowed
                 time.sleep(deadline - spent)
 
     @contextmanager

@@ -19,7 +19,7 @@ from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
 
 UNIT_CHARACTERS = 4000
-COUNTING_SECONDS = 0.5
+COUNTING_SECONDS = 1.0
 
 _LARGEST_UNIT = UNIT_CHARACTERS / TYPICAL_CHARACTERS
 _MESSAGES_AN_AUTHOR = 4

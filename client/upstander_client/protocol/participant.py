@@ -164,7 +164,7 @@ class SiteParticipant(Participant):
             return self._timer.held(kind, allowed())
 
     def _units(self) -> set[str]:
-        self._site.ledger.record_authors(self._site.authors)
+        self._site.ledger.record_authors(self._site.rows.authors)
         return self._site.units
 
     def _label_query(self) -> Query:
@@ -181,8 +181,8 @@ class SiteParticipant(Participant):
                 site.log.info("This run is for what is new, so %s sit it out.", share)
             else:
                 site.log.warning("%s have too little budget left, and sit this run out.", share)
-        usable = self.recipe.usable(site.data.examples)
-        if unused := len(site.data.examples) - len(usable):
+        usable = self.recipe.usable(admitted := [e for e in site.data.examples if role(e.unit)])
+        if unused := len(admitted) - len(usable):
             site.log.warning("%s rows have a label or language that the plan lacks.", unused)
         if plan.privacy.mode != "off":
             usable = bounded(usable)

@@ -1,8 +1,8 @@
 """A site's folder and data, open for one client."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -13,7 +13,7 @@ from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_client.site.corrections import any_of, corrected
-from upstander_client.site.rows import remember_source, site_rows
+from upstander_client.site.rows import SiteRows, remember_source
 from upstander_client.site.traces import CACHE
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import (
@@ -24,7 +24,7 @@ from upstander_common.formats.folders import (
     SiteSettings,
 )
 from upstander_common.unit import message_unit
-from upstander_detector.files.clean import MAX_CHARACTERS, check_labels, clean
+from upstander_detector.files.clean import clean
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Row
 
@@ -71,18 +71,18 @@ class Site:
         self.credentials = Credentials.read(folder)
         self.log = logging.getLogger(f"upstander.{self.settings.name}")
         self.recipient = self.settings.target
-        self.authors: set[tuple[str, str]] = set()
-        """Who wrote which message, where the unit is the message and that is known."""
-        self.skipped_units: set[str] = set()
         self._by_author = self.policy.unit == "author" and not self.policy.public
         self._tenths_encoded = 0
         self._lock = (lock.acquire() if lock else lock_of(folder)).lock
         try:
             self.ledger = opener(folder / LEDGER)
             self._check_unit()
+            self.rows = SiteRows(folder, self.ledger, self.settings.labels, self._by_author)
+            rows = self.rows.read(data, columns) if data else []
+            for problem in self.rows.problems * sends:
+                self.log.warning("%s: %s", data, problem)
             decided = self._usable(decisions)
             self.corrected = {message_unit(row.text) for row in decided}
-            rows = self._listed(data, columns) if data else ()
             self.data = clean(corrected(rows, decided, self._by_author), self._by_author)
             if opener is Ledger:
                 if data:
@@ -111,34 +111,12 @@ class Site:
         if self.cache.exists() and not self._shares_cache:
             self.features.drop_unused()
 
-    def _listed(self, data: Path, columns: Columns | None) -> Iterator[Row]:
-        """A row with a label that `site.toml` lacks is skipped, since the server would see a stop.
-
-        Before the site's first run, a file with none of its labels is taken for the wrong column.
-        """
-        known, unknown, kept = set(self.settings.labels), Counter[str](), False
-        pseudonym = self.ledger.pseudonym if self._by_author else None
-        for row in site_rows(self.folder, data, columns, pseudonym):
-            if row.labels <= known:
-                kept |= bool(row.labels)
-                yield self._signed(row)
-            else:
-                unknown.update(row.labels - known)
-                self.skipped_units.add(row.author or message_unit(row.text[:MAX_CHARACTERS]))
-        if unknown.total() > 1 and not (kept or self.ledger.runs):
-            check_labels(data, unknown, self.settings.labels)
-        if unknown and self.sends:
-            found = ", ".join(f"{name[:40]!r} ({n:,})" for name, n in unknown.most_common(10))
-            self.log.warning(
-                "%s: skipped the rows labelled %s. This site's labels are %s. "
-                "Rename the others with --label-map, or add them to site.toml.",
-                *(data, found, ", ".join(self.settings.labels)),
-            )
-
     def _usable(self, decisions: Iterable[Row]) -> list[Row]:
         stored, known = list(decisions), set(self.settings.labels)
         usable = [
-            self._signed(row.relabelled(any_of(row.labels & known)))
+            replace(
+                row, label=any_of(row.labels & known), author=self.ledger.account_of(row.author)
+            )
             for row in stored
             if row.labels & known and (row.author or not self._by_author)
         ]
@@ -151,12 +129,9 @@ class Site:
             self.log.info("Corrections from moderators: %s.", f"{len(usable):,}")
         if (unused := len(stored) - len(usable)) and self.sends:
             self.log.warning("%s corrections are not used: %s.", f"{unused:,}", reason)
+        for row in usable:
+            self.rows.note_authors(row)
         return usable
-
-    def _signed(self, row: Row) -> Row:
-        if row.origin.author and not self._by_author and len(row.text) <= MAX_CHARACTERS:
-            self.authors.add((row.origin.author, message_unit(row.text)))
-        return row
 
     def _check_unit(self) -> None:
         for run in self.ledger.runs.values():

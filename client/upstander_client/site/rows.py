@@ -1,42 +1,86 @@
-"""The rows of a site's file, less the erased ones, and which file that last was."""
+"""The rows that a site takes from its file, and which file that last was."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import astuple, replace
+from itertools import product
 from pathlib import Path
 
+from upstander_client.privacy.ledger import Ledger
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.file_format import site_table
 from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import SITE
 from upstander_common.formats.stored import Format, Stored
-from upstander_common.unit import author_unit
-from upstander_detector.files.clean import MAX_CHARACTERS
-from upstander_detector.files.exports import Origin
+from upstander_common.unit import author_unit, message_unit
+from upstander_detector.files.clean import MAX_CHARACTERS, check_labels
 from upstander_detector.files.header import Columns, Rename
 from upstander_detector.files.table import Row, log
 
 SOURCE = "source.json"
 
+_NAMED = 5
 
-def site_rows(
-    folder: Path,
-    data: Path,
-    columns: Columns | None,
-    pseudonym: Callable[[str], str] | None,
-    store: bool = True,
-) -> Iterator[Row]:
-    """With `pseudonym` the unit is the author. A name goes no further than `origin`."""
-    erasures, skipped = Erasures.of(folder), 0
-    for row in site_table(folder, data, columns, str, store, needs_author=bool(pseudonym)):
-        if is_erased(erasures, row):
-            skipped += 1
-        else:
-            author = pseudonym(row.author) if pseudonym and row.author else ""
-            yield (
-                replace(row, author=author, origin=Origin(author=row.author)) if row.author else row
+
+class SiteRows:
+    """Guarantee: no one row stops the site, which the server would see. A row that is malformed,
+    or has a label that the site lacks, is skipped. No name goes further than this.
+    """
+
+    def __init__(
+        self, folder: Path, ledger: Ledger, labels: Sequence[str], by_author: bool
+    ) -> None:
+        self._folder, self._ledger = folder, ledger
+        self._labels, self._by_author = labels, by_author
+        self.problems: list[str] = []
+        """What was skipped and why, for the operator."""
+        self.skipped_units: set[str] = set()
+        self.authors: set[tuple[str, str]] = set()
+        """Who wrote which message, where the unit is the message."""
+
+    def read(self, data: Path, columns: Columns | None, store: bool = True) -> list[Row]:
+        """Before the site's first run, a file with none of its labels has the wrong column."""
+        booked, erasures = bool(self._ledger.runs), Erasures.of(self._folder)
+        table = site_table(self._folder, data, columns, str, store, self._by_author, booked)
+        rows, unknown, erased = [], Counter[str](), 0
+        for named in table:
+            if is_erased(erasures, named):
+                erased += 1
+            elif lacking := (row := self._without_names(named)).labels.difference(self._labels):
+                unknown.update(lacking)
+                self.skipped_units.add(row.author or message_unit(row.text[:MAX_CHARACTERS]))
+            else:
+                rows.append(row)
+        if unknown and not (booked or any(row.labels for row in rows)):
+            check_labels(data, unknown, self._labels)
+        if erased:
+            log.info("%s: skipped %s rows that were erased.", data, f"{erased:,}")
+        if table.skipped:
+            causes = " ".join(cause for _, cause in table.skipped[:_NAMED])
+            self.problems.append(f"Skipped {len(table.skipped):,} malformed rows: {causes}")
+        if unknown:
+            found = ", ".join(f"{name[:40]!r} ({n:,})" for name, n in unknown.most_common(_NAMED))
+            self.problems.append(
+                f"Skipped the rows labelled {found}. This site's labels are "
+                f"{', '.join(self._labels)}. Use --label-map, or list the others in {SITE}."
             )
-    if skipped:
-        log.info("%s: skipped %s rows that were erased.", data, f"{skipped:,}")
+        return rows
+
+    def note_authors(self, row: Row) -> None:
+        names = {row.account, row.handle} - {""}
+        if names and not self._by_author and len(row.text) <= MAX_CHARACTERS:
+            self.authors.update(product(names, [message_unit(row.text)]))
+
+    def _without_names(self, row: Row) -> Row:
+        """An author is their account, which outlasts a change of name."""
+        author = ""
+        if self._by_author and row.account:
+            author = self._ledger.pseudonym(row.account)
+            if row.handle not in ("", row.account):
+                self._ledger.alias(self._ledger.pseudonym(row.handle), author)
+        self.note_authors(row)
+        return replace(row, author=author, account="", handle="", names=frozenset())
 
 
 def is_erased(erasures: Erasures, row: Row) -> bool:

@@ -9,7 +9,7 @@ from tests.tiny import messages, write_rows
 from upstander_common.wire.messages import Ask
 from upstander_server.transport.grid import GrpcGrid
 
-ROWS = messages(300)
+ROWS = messages(60)
 
 
 @pytest.fixture
@@ -44,6 +44,21 @@ def test_with_the_server_away_the_rest_is_still_checked(federation, doctor):
     assert doctor(fed)[0] == {"server", "device", "time"}
     failed, checks = doctor(fed, [("hello", "spam")])
     assert (failed, "'spam'" in checks["data"]["detail"]) == ({"server", "device", "data"}, True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([row for row in ROWS if row[1] == "rude"], "Every row is harmful"),
+        ([row for row in ROWS if row[1] == "none"], "Every row is harmless"),
+        ([row for row in ROWS if row[1] == "rude"] + [("hello", "none")], "Only 1 of"),
+        ([*ROWS, ("hello", "spam")], "labelled 'spam' (1)"),
+        ([*ROWS, ("hello", "none", "again")], "1 malformed rows: row 62"),
+    ],
+)
+def test_rows_that_teach_nothing_are_named(federation, doctor, rows, cause):
+    data = doctor(federation(), rows)[1]["data"]
+    assert (data["status"], cause in data["detail"], bool(data["fix"])) == ("warning", True, True)
 
 
 def test_each_fault_of_the_machine_is_found(federation, doctor, monkeypatch):

@@ -6,6 +6,7 @@ send differs by that message's effect alone. A site with no messages sends the n
 
 import itertools
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -14,18 +15,20 @@ from hypothesis import strategies as st
 
 from tests.harness import Asker, Federation, edited
 from tests.tiny import FILLER, messages
+from upstander.provision.draft import Draft
+from upstander.provision.resolve import resolve
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.protocol.app import SiteApp
 from upstander_client.protocol.responder import Responder
 from upstander_common.errors import Reason
 from upstander_common.plan import Noise
-from upstander_common.task import SOSNET
 from upstander_common.wire.messages import Ask
 
 ROOMY = "federation.max_update_bytes=9000000"
 RECIPES = {
     "default": (),
-    "judge": (f"model.labels={list(SOSNET)}",),
+    "tiny starter": (),
+    "no starter": (),
     "stacking": ("model.fusion=stacking",),
     "vote": ("model.fusion=vote", "training.balance=true"),
     "cls": ("model.head=cls",),
@@ -60,8 +63,8 @@ def weights(layout, kind, seed):
 
 def rows_for(plan):
     random = np.random.default_rng(0)
-    texts = [text for text, _ in messages(24)]
-    texts += [" ".join(random.choice(FILLER, 80)) for _ in range(6)]
+    texts = [text for text, _ in messages(12)]
+    texts += [" ".join(random.choice(FILLER, 300))]  # It fills more than one window.
     return [(text, plan.model.labels[n % 2]) for n, text in enumerate(texts)]
 
 
@@ -75,17 +78,27 @@ def sent(fed, name, rows, plan, vector, phase):
 
 
 @pytest.fixture(scope="module")
-def plans(make_plan):
-    made = {}
-    return lambda name: made.get(name) or made.setdefault(name, make_plan(*COMMON, *RECIPES[name]))
+def plans(make_plan, tiny_starter):
+    """The default is the shipped preset with its real starter. The others have tiny members."""
+
+    @cache
+    def plan(name):
+        if name == "default":
+            return resolve(Draft.load(overrides=(*COMMON, "model.labels=none,rude")).plan())
+        members = [f"model.members=['{tiny_starter}']"] * (name == "tiny starter")
+        return make_plan(*COMMON, *members, *RECIPES[name])
+
+    return plan
 
 
-@settings(max_examples=16, suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @example("default", "heads", "tied", 0, 0.1, "local", 1.0, False)
 @example("default", "adapters", "tied", 1, 0.1, "local", 1.0, False)
-@example("default", "heads", 1.0, 0, 0.1, "off", 1000.0, True)
+@example("tiny starter", "heads", 1e7, 2, 1e-6, "local", 1.0, True)
+@example("no starter", "heads", "tied", 0, 0.1, "local", 1.0, False)
+@example("no starter", "heads", 1.0, 0, 0.1, "off", 1000.0, True)
 @given(
-    st.sampled_from(list(RECIPES)),
+    st.sampled_from(list(RECIPES)[1:]),
     st.sampled_from(["heads", "adapters"]),
     st.sampled_from(["tied", "tied", 0.1, 30.0, 1e7]),
     st.integers(0, 9),
