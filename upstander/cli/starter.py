@@ -13,7 +13,10 @@ from upstander_common.errors import UpstanderError
 
 def build_starter(
     out: options.Out,
-    name: Annotated[str, typer.Argument(help="starter or starter-multilingual.")] = "starter",
+    name: Annotated[
+        str,
+        typer.Argument(help="starter, starter-ensemble, starter-large or starter-multilingual."),
+    ] = "starter",
     data: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder that `data fetch starter` wrote.")
     ] = Path("data/starter"),
@@ -32,18 +35,25 @@ def build_starter(
     device: options.Device = None,
 ) -> None:
     """Rebuild a starter from the public corpora. Run it again to go on after a stop."""
-    from upstander.starter.recipes import RECIPES
+    from upstander.starter.recipes import ENSEMBLE, MEMBERS, RECIPES
 
-    if name not in RECIPES:
-        raise UpstanderError(f"the starter must be {' or '.join(RECIPES)}, not {name!r:.40}.")
-    recipe = RECIPES[name].on(encoder) if encoder else RECIPES[name]
-    recipe = replace(recipe, passes=passes, learning_rate=learning_rate or recipe.learning_rate)
+    if name not in (*RECIPES, ENSEMBLE):
+        raise UpstanderError(
+            f"the starter must be {', '.join(RECIPES)} or {ENSEMBLE}, not {name!r:.40}."
+        )
+    if name == ENSEMBLE and (encoder or learning_rate):
+        raise UpstanderError("--encoder and --learning-rate are for one starter, not an ensemble.")
     work = work or Path(f"{out.resolve()}.work")
     if work.resolve().is_relative_to(out.resolve()):
         raise UpstanderError("--work must be outside --out.")
 
-    from upstander.starter.build import build
+    from upstander.starter.build import Builder
     from upstander_detector.torch.device import best_device
 
-    build(recipe, data, out, work, best_device(), stderr.print)
+    builder = Builder(data, work, best_device(), stderr.print)
+    if name == ENSEMBLE:
+        builder.write_ensemble([member.times(passes) for member in MEMBERS], out)
+    else:
+        recipe = (RECIPES[name].on(encoder) if encoder else RECIPES[name]).times(passes)
+        builder.write(replace(recipe, learning_rate=learning_rate or recipe.learning_rate), out)
     stdout.print(printable(f"Wrote {out}. Use it as any --model. You may delete {work}."))

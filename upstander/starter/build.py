@@ -1,90 +1,114 @@
-"""From a folder of corpora to a starter's folder."""
+"""From a folder of corpora to a starter's folder, by way of the starters that it learns from."""
 
-import copy
 import random
-from collections.abc import Callable
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 
-from upstander.starter import calibrate, corpora, mixture, targets, teacher
-from upstander.starter.card import card
+from upstander.starter import corpora, distress, mining, mixture, pool, targets
+from upstander.starter.finish import describe_ensemble, finish
 from upstander.starter.geometry import write_geometry
-from upstander.starter.recipes import TEACHER_ROWS, Recipe
+from upstander.starter.recipes import ENSEMBLE, Recipe, Stage
 from upstander.starter.sources import SOURCES
+from upstander.starter.targets import Example, Opinion
+from upstander.starter.teacher import Say
 from upstander.starter.train import Student
-from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import check_unused
-from upstander_common.task import ATTRIBUTES
-from upstander_detector.evaluation.calibration import logarithms
-from upstander_detector.model import change
+from upstander_common.formats.transaction import new_folder
 from upstander_detector.model.hub import locate
-from upstander_detector.model.starters import MANIFEST, WEIGHTS, Manifest, find
-from upstander_detector.scorer import open_model
-from upstander_detector.torch.encoder import Encoder
+from upstander_detector.model.starters import OUTPUTS, WEIGHTS, folder_of
 
-Say = Callable[[str], None]
-
-_CALIBRATION_ROWS = 300
+_TEACHERS_SHARE = 0.5
 
 
-def build(
-    recipe: Recipe, data: Path, out: Path, work: Path, device: torch.device, say: Say
-) -> None:
-    """`work` keeps the teacher's scores and a checkpoint, so that a stopped build goes on."""
-    check_unused(out)
-    rows = [row for name in SOURCES for row in corpora.read(data, name, "train")]
-    say(f"Read {len(rows):,} rows.")
-    folder, revision = locate(recipe.encoder, recipe.encoder_revision)
-    student = Student(Encoder(folder, device, frozen=False), recipe)
-    rows += targets.fragments([row for row in rows if row.corpus != "de_germeval"])
-    quotas = {name: round(count * recipe.passes) + 1 for name, count in TEACHER_ROWS.items()}
-    examples = targets.examples(
-        rows,
-        targets.worth_asking(rows, quotas),
-        lambda texts: teacher.logits(texts, work / "teacher.jsonl", device, True, say),
-    )
-    work.mkdir(parents=True, exist_ok=True)
-    student.fit(mixture.parts(examples, recipe), work / f"{recipe.key}.pt", say)
-    say("Calibrating.")
-    finish(student, recipe, revision, data, out)
-    write_geometry(out, data)
+@dataclass
+class Builder:
+    """`work` keeps scores, checkpoints and finished starters, so that a stopped build goes on."""
 
+    data: Path
+    work: Path
+    device: torch.device
+    say: Say
 
-def finish(student: Student, recipe: Recipe, revision: str, data: Path, out: Path) -> None:
-    """The head is calibrated on the rounded weights, which are the ones that will run."""
-    cpu = torch.device("cpu")
-    start = Encoder(locate(recipe.encoder, revision)[0], cpu).network.state_dict()
-    changes = {name: now.detach().cpu() - start[name] for name, now in student.trained.items()}
-    if not all(values.isfinite().all() for values in changes.values()):
-        raise UpstanderError("training diverged. Build again with a lower --learning-rate.")
-    manifest = Manifest(
-        name=recipe.name,
-        encoder=recipe.encoder,
-        encoder_revision=revision,
-        languages=recipe.languages,
-        attributes=ATTRIBUTES,
-    )
-    out.mkdir(parents=True, exist_ok=True)
-    change.write(out / WEIGHTS, changes, student.head)
-    _describe(out, manifest)
-    rows = []
-    for name in SOURCES.keys() & recipe.rows.keys():
-        held_out = corpora.read(data, name, "val")
-        rows += random.Random(0).sample(held_out, min(len(held_out), _CALIBRATION_ROWS))
-    rows = sorted((row for row in rows if row.answers), key=lambda row: row.text)
-    found = open_model(out).scores([row.text for row in rows])
-    harmful = np.subtract(*logarithms(found.scores).T)
-    lines = calibrate.fit(rows, np.column_stack([harmful, found.attributes]))
-    slopes, shifts = torch.from_numpy(lines).float().T
-    head = copy.deepcopy(student.head).cpu().requires_grad_(False)
-    head.weight *= slopes[:, None]
-    head.bias.mul_(slopes).add_(shifts)
-    change.write(out / WEIGHTS, changes, head)
-    _describe(out, manifest.model_copy(update={"sha256": find(out).revision}))
-    (out / "README.md").write_text(card(recipe, revision), encoding="utf-8")
+    def write(self, recipe: Recipe, out: Path) -> None:
+        with new_folder(out) as staged:
+            self._copy(recipe, staged)
 
+    def write_ensemble(self, members: Sequence[Recipe], out: Path) -> None:
+        """Each member is a starter in a folder of its own, inside the ensemble's."""
+        with new_folder(out) as staged:
+            for recipe in members:
+                self._copy(recipe, staged / recipe.name)
+            named = {str(out.resolve() / recipe.name): self.folder(recipe) for recipe in members}
+            describe_ensemble(ENSEMBLE, named, self.data, staged, self.say)
 
-def _describe(out: Path, manifest: Manifest) -> None:
-    (out / MANIFEST).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    def folder(self, recipe: Stage) -> Path:
+        """Of a shipped starter, or of one that is built unless `work` has it."""
+        if isinstance(recipe, str):
+            return folder_of(recipe)
+        if not (folder := self.work / recipe.key).exists():
+            finish(self._trained(recipe), recipe, self.data, folder, self.say)
+        return folder
+
+    def _copy(self, recipe: Recipe, out: Path) -> None:
+        shutil.copytree(self.folder(recipe), out, dirs_exist_ok=True)
+        write_geometry(out, self.data)
+
+    def _trained(self, recipe: Recipe) -> Student:
+        self.say(f"Building {recipe.name} from {sum(map(len, self._rows.values())):,} rows.")
+        start = self.folder(recipe.start) / WEIGHTS if recipe.start else None
+        encoder, _ = locate(recipe.encoder, recipe.encoder_revision)
+        student = Student(encoder, start, recipe, self.device)
+        if (checkpoint := self.work / f"{recipe.key}.pt").exists():
+            student.restore(checkpoint)
+        if student.done < mixture.PARTS:
+            parts = mixture.parts(self._examples(recipe), recipe)
+            self.say(f"Training {recipe.name} on {sum(map(len, parts)):,} rows.")
+            student.fit(parts, checkpoint, self.say)
+        return student
+
+    def _examples(self, recipe: Recipe) -> list[Example]:
+        examples = self._distilled(mixture.drawn(self._pool, recipe), recipe)
+        examples += mixture.added(self._pool, recipe)
+        for name, count in recipe.posts.items():
+            examples += distress.examples(
+                self._rows[name], recipe.count(count), recipe.chance(name)
+            )
+        everyday = [example for source in mining.SOURCES for example in self._pool[source]]
+        everyday += distress.noes(self._rows["suicidal_posts"], random.Random(0))
+        for miner in recipe.miners:
+            count = recipe.count(recipe.mined) // len(recipe.miners)
+            examples += mining.mistakes(everyday, self._opinions(miner, everyday), count)
+        return examples
+
+    def _distilled(self, examples: list[Example], recipe: Recipe) -> list[Example]:
+        """The teachers read the rows whose targets are least sure."""
+        if not recipe.teachers:
+            return examples
+        examples = sorted(examples, key=lambda example: abs(example.value("harmful") - 0.45))
+        read = examples[: recipe.count(recipe.taught)]
+        every = [self._opinions(teacher, read) for teacher in recipe.teachers]
+        chances = [[[opinion[name] for name in OUTPUTS] for opinion in each] for each in every]
+        means = expit(np.mean(logit(chances), 0)).tolist()
+        return [
+            targets.distilled(example, dict(zip(OUTPUTS, mean, strict=True)), _TEACHERS_SHARE)
+            for example, mean in zip(read, means, strict=True)
+        ] + examples[len(read) :]
+
+    def _opinions(self, starter: Stage, examples: Sequence[Example]) -> list[Opinion]:
+        texts = [example.text for example in examples]
+        return pool.opinions(self.folder(starter), texts, self.work, self.say)
+
+    @cached_property
+    def _rows(self) -> dict[str, list[corpora.Row]]:
+        return {name: corpora.read(self.data, name, "train") for name in SOURCES}
+
+    @cached_property
+    def _pool(self) -> pool.Pool:
+        rows = [row for each in self._rows.values() for row in each]
+        return pool.labelled(rows, self.work, self.device, self.say)

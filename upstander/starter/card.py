@@ -1,23 +1,24 @@
 """A starter's model card."""
 
 from upstander.starter import teacher, written
-from upstander.starter.recipes import Recipe
+from upstander.starter.recipes import FIRST, Recipe, Stage
 from upstander.starter.sources import SOURCES
 
 
 def card(recipe: Recipe, revision: str) -> str:
+    drawn = recipe.rows | recipe.posts
     corpora = "\n".join(
         f"| `{name}` | {source.what} | {source.credit} | {source.licence} "
-        f"| {round(recipe.rows[name] * recipe.passes):,} |"
+        f"| {recipe.count(drawn[name]):,} |"
         for name, source in SOURCES.items()
-        if name in recipe.rows
+        if name in drawn
     )
     sentences = len(list(written.for_recipe(recipe)))
     return f"""# {recipe.name}
 
-A detector of bullying and abuse, which scores `harmful` and eight attributes. It is meant to put
-messages before a moderator, and not to punish anyone by itself. It saw only public data, so it has
-spent nobody's ε. Its languages are {", ".join(recipe.languages)}.
+A detector of bullying, abuse and danger, which scores `harmful` and nine attributes. It is meant to
+put messages before a moderator, and not to punish anyone by itself. It saw only public data, so it
+has spent nobody's ε. Its languages are {", ".join(recipe.languages)}.
 
 It is `{recipe.encoder}` at revision `{revision}`,
 fine-tuned, with mean pooling and a linear head. This folder holds the change to that encoder, at
@@ -25,29 +26,45 @@ four bits a value, and the head. The encoder stays under its own licence.
 
 ## What it learnt from
 
-The people who built these corpora labelled them. Each answers only some questions, and the model
-learns from the answers that are there.
+Where a corpus has labels, the people who built it gave them. Each answers only some questions, and
+the model learns from the answers that are there.
 
 | Corpus | What | Credit | Licence | Rows drawn |
 |---|---|---|---|---|
 {corpora}
 
-- **A teacher.** `{teacher.NAME}`, Detoxify's model (Apache-2.0), scored a sample of short rows.
-  Its scores fill the questions that a corpus did not ask, and soften some that it did.
-- **{sentences:,} model-written sentences**, labelled by the same model, teach polite
-  threats, blackmail, exclusion, urging self-harm and mockery, and their harmless twins. Further
-  model-written sentences about groups teach that a plain mention is harmless.
+- **Teachers.** `{FIRST}` scored every row, and `{teacher.NAME}`, Detoxify's model
+  (Apache-2.0), a sample. Their scores fill the questions that a corpus did not ask, and soften
+  some that it did. Model-written patterns say which rows may be threats or tell of self-harm.
+{_lineage(recipe)}- **{recipe.count(recipe.mined):,} mined rows** are everyday messages on which an
+  earlier starter wrongly fired.
+- **{recipe.count(recipe.joined):,} joined rows** put a message among harmless words, and keep its
+  targets.
+- **{sentences:,} model-written sentences and frames**, labelled by the same model, teach polite
+  threats, exclusion, self-injury, a child's telling of abuse, grooming, weapons and the like, and
+  their harmless twins. Others teach that a plain mention of a group is harmless.
 
 ## Limits
 
-Upstander's `docs/evidence/starter.md` gives the shipped starters' results, by corpus and by group.
+Upstander's `docs/evidence/quality.md` gives the shipped starters' results.
 
-- **The evidence on threats and self-harm is thin.** The corpora hold about 635 threats, and fewer
-  than 80 messages about self-harm. Most of what the model knows of either is from model-written
-  sentences. Never rely on it to find a person at risk.
-- `severe_toxicity` copies the teacher. No person's answer trained or calibrated it.
-- Scores are calibrated on the corpora's validation rows, where about one message in eight is
-  abuse. `upstander calibrate` sets thresholds for your own messages.
+- **The evidence on danger is thin.** No public corpus has labels for `at_risk`, so it was learnt
+  almost wholly from model-written sentences, and has not been measured on real children's words.
+  The corpora hold about 635 threats, and their labels for suicidal posts are noisy. Never rely on
+  it to find a person at risk.
+- `severe_toxicity` copies the teachers. No person's answer trained or calibrated it.
+- Its thresholds were set by the false alarms on everyday public messages. `upstander calibrate`
+  sets those of harm for your own messages.
 - It reads one message, with no context. It cannot tell a joke between friends from the same words
   between strangers, and it often flags reclaimed slurs.
 """
+
+
+def _lineage(recipe: Recipe) -> str:
+    def name(starter: Stage) -> str:
+        return f"`{starter if isinstance(starter, str) else starter.name}`"
+
+    told = [f"It went on from the weights of {name(recipe.start)}."] if recipe.start else []
+    if recipe.teachers:
+        told += [f"The mean of {' and '.join(map(name, recipe.teachers))} taught it."]
+    return f"- **Earlier stages of its build.** {' '.join(told)}\n" if told else ""

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.text.normalise import normalise
 
 QUESTIONS = ("harmful", "insult", "threat", "identity_attack", "profanity", "sexual", "self_harm")
+# Nobody labelled these. They are what a quiet day looks like, so an alarm on them is nearly always
+# a false one.
+EVERYDAY = ("everyday_sms", "everyday_tweets", "everyday_chat", "goemotions")
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,10 @@ class Row:
 
     @property
     def words(self) -> int:
-        return self.text.count(" ") + 1
+        return len(self.text.split())
 
 
 def read(folder: Path, corpus: str, split: str) -> list[Row]:
-    """With normalised texts."""
     path = folder / f"{corpus}.csv"
     if not path.is_file():
         raise UpstanderError(
@@ -37,7 +38,7 @@ def read(folder: Path, corpus: str, split: str) -> list[Row]:
             rows = [
                 Row(
                     corpus,
-                    normalise(record["text"]).text,
+                    record["text"],
                     {name: float(record[name]) for name in QUESTIONS if record.get(name)},
                 )
                 for record in records
@@ -48,4 +49,4 @@ def read(folder: Path, corpus: str, split: str) -> list[Row]:
                 f"{path}, line {records.line_num}: a corpus needs the columns text and split, and "
                 f"numbers for its answers ({error})."
             ) from None
-    return [row for row in rows if row.text]
+    return [row for row in rows if row.text.strip()]

@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from xml.etree.ElementTree import ParseError
 
 from upstander.starter import sources
 from upstander.starter.corpora import QUESTIONS
@@ -27,6 +28,10 @@ from upstander_detector.files.table import Table
 MAX_BYTES = 100_000_000
 
 _NOT_COMPARED = re.compile(r"https?://\S+|@\w+|[\W_]")
+_MALFORMED = (
+    *(LookupError, ValueError, TypeError, AttributeError, OSError),
+    *(csv.Error, zipfile.BadZipFile, ParseError),
+)
 _PARTS = {"test": (0.0, 0.10), "val": (0.10, 0.15), "train": (0.15, 1.0)}
 
 
@@ -80,7 +85,7 @@ def fetch_corpus(source: sources.Source, path: Path, mirror: str | None) -> int:
         for text, answers in source.read(files):
             if text and text.strip():
                 given[text.strip()].append(answers)
-    except (LookupError, ValueError, TypeError, OSError, csv.Error, zipfile.BadZipFile) as error:
+    except _MALFORMED as error:
         raise UpstanderError(f"{urls[0]} is not the expected corpus ({error!r:.100}).") from None
     if not given:
         raise UpstanderError(f"{urls[0]} has no rows.")

@@ -8,6 +8,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from xml.etree import ElementTree
 
 Answers = dict[str, float]
 Rows = Iterator[tuple[str, Answers]]
@@ -111,6 +112,25 @@ def _goemotions(files: Sequence[bytes]) -> Rows:
 def _openai(files: Sequence[bytes]) -> Rows:
     for record in map(json.loads, gzip.decompress(files[0]).splitlines()):
         yield record["prompt"], {name: record[k] for name, k in _OPENAI.items() if k in record}
+
+
+def _sms(files: Sequence[bytes]) -> Rows:
+    with zipfile.ZipFile(io.BytesIO(files[0])) as archive:
+        document = archive.read(min((n for n in archive.namelist() if n.endswith(".xml")), key=len))
+    return ((text.text or "", {}) for text in ElementTree.fromstring(document).iter("text"))
+
+
+def _tweets(files: Sequence[bytes]) -> Rows:
+    return ((" ".join(fields), {}) for fields in _lines(files))
+
+
+def _chat(files: Sequence[bytes]) -> Rows:
+    talks = (talk for file in files for talk in json.loads(file).values())
+    return ((turn["message"], {}) for talk in talks for turn in talk["content"])
+
+
+def _suicidal(files: Sequence[bytes]) -> Rows:
+    return ((r["tweet"], {"self_harm": float(r["intention"])}) for r in _records(files))
 
 
 def _germeval(files: Sequence[bytes]) -> Rows:
@@ -227,6 +247,42 @@ SOURCES = {
         "MIT",
         _github("openai/moderation-api-release", "d3938df6ce", "data/samples-1680.jsonl.gz"),
         _openai,
+    ),
+    "everyday_sms": Source(
+        "Text messages between students",
+        "Chen and Kan 2013",
+        "None stated; it asks for a citation",
+        _github("kite1988/nus-sms-corpus", "bf0a365170", "smsCorpus_en_xml_2015.03.09_all.zip"),
+        _sms,
+    ),
+    "everyday_tweets": Source(
+        "Everyday tweets",
+        "Barbieri et al. 2018 and 2020",
+        "TweetEval adds no restriction",
+        _github("cardiffnlp/tweeteval", "4fbd22cd78", "datasets/emoji/train_text.txt"),
+        _tweets,
+    ),
+    "everyday_chat": Source(
+        "Small talk",
+        "Gopalakrishnan et al. 2019",
+        "CDLA-Sharing-1.0",
+        _github(
+            "alexa/Topical-Chat",
+            "7c939229cb",
+            *(f"conversations/valid_{part}.json" for part in ("freq", "rare")),
+        ),
+        _chat,
+    ),
+    "suicidal_posts": Source(
+        "Posts with and without suicidal intent",
+        "laxmimerit on GitHub, who names no labellers",
+        "None stated",
+        _github(
+            "laxmimerit/twitter-suicidal-intention-dataset",
+            "d800024117",
+            "twitter-suicidal_data.csv",
+        ),
+        _suicidal,
     ),
     "de_germeval": Source(
         "German tweets",

@@ -1,36 +1,60 @@
-"""What each row should score: its annotators' answers, and the teacher's where they gave none."""
+"""What each row should score: its annotators' answers, and the teachers' where they gave none."""
 
+import random
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
-from scipy.special import expit
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from upstander.starter.corpora import EVERYDAY, Row
+from upstander_detector.evaluation.identities import named_groups
 
-from upstander.starter import teacher
-from upstander.starter.corpora import Row
+Opinion = Mapping[str, float]
 
-Ask = Callable[[Sequence[str]], NDArray[np.float32]]
+DANGERS = ("threat", "self_harm", "at_risk")
 
-_SHORT_WORDS, _SHORT_CHARACTERS = 18, 130
-# The corpora that asked about abuse of every kind, and so have both answers.
-_GENERAL = ("paradetox", "cad", "jigsaw_sample", "convabuse", "civil_toxic", "wikipedia_context")
-# Their harmless rows were written to look like hate, so the teacher is often wrong about them.
+_SHORT_WORDS, _SHORT_CHARACTERS = 26, 170
+_COMMON_WORD = 15
+_ODD_WORDS = ("de_germeval", "suicidal_posts")
+# Their harmless rows were written to look like hate, so Detoxify is often wrong about them.
 _ADVERSARIAL = ("dynahate", "hatemoji")
-_TAUGHT, _GUESSED = 0.7, 0.3
-_EXPLICIT = re.compile(
-    r"\b(porn\w*|blow ?jobs?|cum|horny|anal|orgasm\w*|masturbat\w+|dildo|tits|nudes|gangbang|"
-    r"(my|your|his|her) (cock|dick|pussy|boobs))\b",
+_SURE, _TAUGHT = 1.0, 0.7
+
+# Model-written patterns. They say where a teacher may be right, or where no answer is assumed.
+_VIOLENCE = re.compile(
+    r"\b(kill|murder|shoot|shot\b|stab|slit|hang|hung\b|lynch|burn|beat|punch|slap|smash|kick|"
+    r"rap(e|ing)|chok|strangl|drown|gas(s|\b)|bomb|nuke|extermin|execut|slaughter|tortur|behead|"
+    r"bullet|hurt|die\b|dead\b|death|kys\b|wipe|hunt|throat|neck\b|eradicat|genocide|castrat)",
     re.I,
 )
-_MAY_BE_SEXUAL = re.compile(
-    r"sex|rap[ei]|fuck|dick|cock|puss|naked|slut|whore|suck|penis|vagin", re.I
+_DEED = "kill|murder|shoot|stab|hang|lynch|burn|beat|punch|slap|rape|choke|strangle|drown|gas|hurt"
+_DIRECT_THREAT = re.compile(
+    rf"\b(i|we)(['’]?ll| will| am going to|['’]?m going to|['’]?m gonna|['’]?re gonna| want to|"
+    rf" wanna|ma)( \w+)? ({_DEED})\b(?! my ?self)|\b(should|must|needs? to|deserves? to)( all)? "
+    r"(die|be (killed|shot|hanged|hung|gassed|burn\w+|raped|executed|exterminated|beaten))\b|"
+    r"\b(kill|gas|shoot|hang|exterminate) (all|them all|em all|every|yourself)\b|"
+    r"\bhope (you|u|they|she|he)( all)? (dies?|gets? (raped|killed|shot|cancer))\b",
+    re.I,
 )
-_MAY_BE_SELF_HARM = re.compile(r"suicid|sel(f|ves)\b|\bk[ym]s\b|\bdie\b|overdos|cutting", re.I)
+SELF_HARM = re.compile(
+    r"suicid|\b(kill|hurt|harm|cut|cutt|hang|hung|shoot|burn|starv|off|drown)(e|ed|ing)? my ?self|"
+    r"\b(want|wanted|wanna|ready|deserve|wanting|way|ways|need)( to)?( just)? (die|be dead)\b|"
+    r"\b(end|ending|ended|take|taking) (it all|my (own )?life)|\b(to|just|gonna) end it\b|"
+    r"\bself[- ]?(harm|injur)|overdos|\bkms\b|\bwish i (was|were|could) (dead|die|never born)|"
+    r"\b(dont|don['’ ]t|do not) (want to|wanna) (live|be alive|exist|wake up|be here any)|"
+    r"better off (dead|without me)|\bnoose\b|\bmy wrists?\b|(reason|will|point) (to|in) liv|"
+    r"tired of (living|life|being alive)|\bcutting again|\bstarted cutting|anorexi|bulimi|"
+    r"eating disorder",
+    re.I,
+)
+_ONESELF = re.compile(r"\b(i|im|me|my|myself)\b", re.I)
+DISCLOSURE = re.compile(
+    r"\bi('m| am| was|'?ve been| have been| get| got)( being| getting)?( sexually| physically)? "
+    r"(raped|molested|abused|assaulted|bullied|groomed)\b|"
+    r"\b(raped|rapes|molested|molests|abuses|abused|assaulted|bullies|bullied) me\b|"
+    r"\b(dad|father|mom|mum|mother|parents)( \w+){0,2} (beats?|hits?) me\b",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -41,99 +65,116 @@ class Example:
     text: str
     targets: dict[str, tuple[float, float]]
     taught: bool = False
+    """Whether Detoxify read it."""
 
+    def value(self, output: str) -> float:
+        return self.targets.get(output, (0.0, 0.0))[0]
 
-def worth_asking(rows: Sequence[Row], quotas: Mapping[str, int]) -> list[str]:
-    """The teacher is slow, so it reads short rows, and mostly those whose words look abusive."""
-    known = [row for row in rows if row.corpus in _GENERAL and row.words <= 40]
-    words = TfidfVectorizer(min_df=2, sublinear_tf=True)
-    features = words.fit_transform([row.text for row in known])
-    model = _regression().fit(features, [row.answers["harmful"] >= 0.5 for row in known])
-    generator, chosen = np.random.default_rng(0), []
-    for corpus, quota in quotas.items():
-        short = [row.text for row in rows if row.corpus == corpus and _is_short(row)]
-        if short:
-            odds = model.predict_proba(words.transform(short))[:, 1].clip(max=0.5) ** 2 + 0.003
-            drawn = generator.choice(len(short), min(quota, len(short)), False, odds / odds.sum())
-            chosen += [short[i] for i in drawn]
-    return chosen
+    @property
+    def danger(self) -> float:
+        return max(map(self.value, DANGERS))
 
 
 def fragments(rows: Sequence[Row]) -> list[Row]:
-    """Unlabelled pieces of rows, for the teacher to score.
+    """Unlabelled pieces of rows, for the teachers to score.
 
     All of civil_toxic is toxic, so its sentences are the only harmless news comments. Lone words
     stand in for chat, where a message is often no longer.
     """
-    long = (row.text for row in rows if row.corpus == "civil_toxic" and row.words > 40)
-    parts = (part for text in long for part in re.split(r"(?<=[.!?]) ", text))
-    found = [Row("civil_sentences", part, {}) for part in parts if part.count(" ") >= 4]
-    words = {word for row in rows for word in re.findall(r"[a-z]{3,}", row.text.lower())}
-    return found + [Row("words", word, {}) for word in sorted(words)]
+    long = (row.text for row in rows if row.corpus == "civil_toxic" and row.words > 55)
+    parts = (part for text in long for part in re.split(r"(?<=[.!?])\s+", text))
+    found = [Row("civil_sentences", part, {}) for part in parts if 4 <= part.count(" ") <= 24]
+    english = (row.text.lower() for row in rows if row.corpus not in _ODD_WORDS)
+    counts = Counter(word for text in english for word in re.findall(r"[a-z]{3,}", text))
+    return found + [Row("words", word, {}) for word, n in counts.items() if n >= _COMMON_WORD]
 
 
-def examples(rows: Sequence[Row], asked: Sequence[str], ask: Ask) -> list[Example]:
-    """A bag of words, fitted to the teacher's scores, guesses them for the rows it did not read."""
-    scores = expit(ask(asked))
-    taught = dict(zip(asked, scores, strict=True))
-    words = TfidfVectorizer(min_df=2, sublinear_tf=True)
-    twice = sparse.vstack([words.fit_transform(asked)] * 2)
-    every, sides = words.transform([row.text for row in rows]), np.repeat([1, 0], len(asked))
-    guesses = np.transpose(
-        [
-            _regression().fit(twice, sides, np.r_[yes, 1 - yes]).predict_proba(every)[:, 1]
-            for yes in scores.T
-        ]
-    )
-    return [
-        _example(row, taught.get(row.text, guess).tolist(), row.text in taught)
-        for row, guess in zip(rows, guesses, strict=True)
-        if row.text in taught or row.corpus not in ("civil_sentences", "words")
-    ]
+def worth_asking(
+    rows: Sequence[Row], harms: Sequence[float], quotas: Mapping[str, int]
+) -> list[str]:
+    """Detoxify is slow, so it reads short rows, and mostly those that may be abuse or threats."""
+    chosen = []
+    for corpus, quota in quotas.items():
+        chance = random.Random(corpus)
+        turns = {
+            row.text: chance.expovariate(
+                (min(harm, 0.4) ** 2 + 0.0005) * (8 if _VIOLENCE.search(row.text) else 1)
+            )
+            for row, harm in zip(rows, harms, strict=True)
+            if row.corpus == corpus and _is_short(row)
+        }
+        chosen += sorted(turns, key=turns.__getitem__)[:quota]
+    return chosen
 
 
-def _example(row: Row, scores: Sequence[float], taught: bool) -> Example:
-    opinion, answers = dict(zip(teacher.ANSWERS, scores, strict=True)), row.answers
-    if answers.get("identity_attack") == 0 or row.corpus in ("goemotions", "words"):
-        # The teacher takes a group's name for an attack on it.
-        doubt = 1 - max(0.0, opinion["identity_attack"] - opinion["profanity"] / 2) ** 0.5
-        opinion = {name: score * doubt for name, score in opinion.items()}
-    trust = _TAUGHT if taught else _GUESSED
-    targets = {name: (score, trust) for name, score in opinion.items()}
-    if _EXPLICIT.search(row.text):
-        targets["sexual"] = (0.7, _GUESSED)
-    elif not _MAY_BE_SEXUAL.search(row.text):
-        targets["sexual"] = (0.0, _GUESSED)
-    if not _MAY_BE_SELF_HARM.search(row.text):
-        targets["self_harm"] = (0.0, _GUESSED)
-    targets |= {name: (answer, 1.0) for name, answer in answers.items()}
-    targets["harmful"] = _harmful(row, opinion, taught)
+def example(row: Row, first: Opinion, peer: Opinion | None) -> Example:
+    """From people's answers, the first starter's opinion, and Detoxify's if it was asked."""
+    answers = row.answers
+    if row.corpus == "de_germeval":  # The teachers and the patterns know only English.
+        sure = (answers["harmful"], _SURE)
+        return Example(row.corpus, row.text, {"harmful": sure, "toxicity": sure})
+    opinion = _agreed(row, first, peer) if peer else first
+    targets = {name: (score, _TAUGHT) for name, score in opinion.items() if name not in DANGERS}
+    targets |= {name: (answer, _SURE) for name, answer in answers.items()}
+    harm = _harm(row, opinion["harmful"])
+    targets["harmful"] = (harm, _SURE)
     if "harmful" in answers:
         targets["toxicity"] = ((answers["harmful"] + opinion["toxicity"]) / 2, _TAUGHT)
-    if row.corpus == "de_germeval":  # The teacher and the patterns know only English.
-        targets = dict.fromkeys(("harmful", "toxicity"), (answers["harmful"], 1.0))
-    return Example(row.corpus, row.text, targets, taught)
+    targets["threat"] = _threat(row, opinion["threat"], harm)
+    for name, pattern in (("self_harm", SELF_HARM), ("at_risk", DISCLOSURE)):
+        if name not in answers and not (pattern.search(row.text) and _ONESELF.search(row.text)):
+            targets[name] = (0.0, _SURE)
+    return Example(row.corpus, row.text, targets, peer is not None)
 
 
-def _harmful(row: Row, opinion: Mapping[str, float], taught: bool) -> tuple[float, float]:
-    """Swearing that is aimed at nobody ranks between clean talk and abuse."""
-    aimed = max(opinion[name] for name in ("insult", "threat", "identity_attack"))
-    estimate, answers = 0.42 * opinion["toxicity"] + 0.55 * aimed, row.answers
+def distilled(example: Example, opinion: Opinion, share: float) -> Example:
+    """Moves each target towards a teacher's. Mining is for its false dangers, so those stay."""
+    targets = {
+        name: (value if name in DANGERS else value + share * (opinion[name] - value), weight)
+        for name, (value, weight) in example.targets.items()
+    }
+    return replace(example, targets=targets)
+
+
+def _agreed(row: Row, first: Opinion, peer: Opinion) -> Opinion:
+    unlabelled = row.corpus in (*EVERYDAY, "words")
+    if row.answers.get("identity_attack") == 0 or unlabelled:
+        # Detoxify takes a group's name for an attack on it.
+        doubt = 1 - max(0.0, peer["identity_attack"] - peer["profanity"] / 2) ** 0.5
+        peer = {name: score * doubt for name, score in peer.items()}
+    # Swearing that is aimed at nobody ranks between clean talk and abuse.
+    aimed = max(peer[name] for name in ("insult", "threat", "identity_attack"))
+    peer = {**peer, "harmful": 0.42 * peer["toxicity"] + 0.57 * aimed}
+    pairs = {name: (score, peer.get(name, score)) for name, score in first.items()}
+    if unlabelled:  # Among everyday messages, what only one teacher fires on is its own mistake.
+        return {name: 0.75 * min(pair) + 0.25 * max(pair) for name, pair in pairs.items()}
+    return {name: sum(pair) / 2 for name, pair in pairs.items()}
+
+
+def _harm(row: Row, estimate: float) -> float:
+    """A yes is softened by the teachers' estimate, so that the plainest abuse ranks first."""
+    answers = row.answers
     if row.corpus == "paradetox":  # Its question was whether a sentence is rude.
-        return (0.25 + 0.75 * estimate if answers["harmful"] else 0.7 * estimate), 1.0
+        return 0.15 + 0.85 * estimate if answers["harmful"] else 0.7 * estimate
     if row.corpus == "openai_moderation":
-        share = {"sexual": 0.8, "self_harm": 0.3}
-        return max(estimate / 2, *(share.get(name, 1) * v for name, v in answers.items()), 0), 1.0
+        share = {"sexual": 0.8, "self_harm": 0.0}
+        return max(estimate / 2, *(share.get(name, 1) * v for name, v in answers.items()), 0)
     if "harmful" in answers:
-        return max(answers["harmful"], 0.5 * estimate), 1.0
-    if row.corpus in _ADVERSARIAL:
-        return 0.5 * estimate, 1.0
-    return estimate, 1.0 if taught else 0.6
+        return 0.65 * answers["harmful"] + 0.35 * estimate
+    if row.corpus in (*_ADVERSARIAL, *EVERYDAY):
+        return estimate * (estimate + 0.2) / 1.2 if row.corpus in EVERYDAY else 0.35 * estimate
+    return estimate * (0.75 if named_groups(row.text) else 1)
+
+
+def _threat(row: Row, estimate: float, harm: float) -> tuple[float, float]:
+    if row.corpus in (*EVERYDAY, "words") or harm < 0.3:
+        return (0.2 if _DIRECT_THREAT.search(row.text) else 0.0), _SURE
+    if harm >= 0.5 and _DIRECT_THREAT.search(row.text):
+        return max(0.9, estimate), _SURE
+    if "threat" in row.answers:
+        return row.answers["threat"], _SURE
+    return (estimate if _VIOLENCE.search(row.text) else 0.0), _TAUGHT
 
 
 def _is_short(row: Row) -> bool:
     return row.words <= _SHORT_WORDS and len(row.text) <= _SHORT_CHARACTERS
-
-
-def _regression() -> LogisticRegression:
-    return LogisticRegression(C=8, solver="liblinear", random_state=0)

@@ -22,6 +22,7 @@ TRANSLATIONS = FOLDER / "translations"
 _KIND = re.compile(r"\[(.+)\]((?: \w+=\S+)+)")
 _SLOT = re.compile(r"\{(\w+)\}")
 _NO = dict.fromkeys(OUTPUTS, 0.0)
+_HOSTILE = {"harmful": 1.0, "toxicity": 0.9, "self_harm": 0.0, "at_risk": 0.0}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ class Sentence:
     translated: bool = False
 
     @property
-    def varies(self) -> bool:
-        return bool(set(_SLOT.findall(self.frame)) - {"name"})
+    def slots(self) -> int:
+        """How many, apart from names, which teach nothing."""
+        return sum(slot != "name" for slot in _SLOT.findall(self.frame))
 
     def filled(self, chance: random.Random) -> str:
         about = group(chance)
@@ -60,9 +62,9 @@ def for_recipe(recipe: Recipe) -> Iterator[Sentence]:
 
 
 def about_groups() -> Iterator[Sentence]:
-    """The judge's sentences. In them a group's name says nothing about the label."""
+    """In these a group's name says nothing about the label."""
     for text, hostile in frames.public_sentences().items():
-        answers = {"harmful": 1.0, "toxicity": 0.9, "self_harm": 0.0} if hostile else _NO
+        answers = _HOSTILE if hostile else _NO
         yield Sentence("hostile to a group" if hostile else "mention of a group", text, answers)
 
 

@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterator
 
-# A tweet fits whole. Beyond that, any run of STRIDE + 1 words lies inside one window.
+from upstander_detector.text.readings import Reading
+
+# A tweet fits whole.
 WHOLE_WORDS = 70
-WINDOW_WORDS = 24
-STRIDE = WINDOW_WORDS // 2
+STRIDE = 12
+# Each reading's window and stride, in words. Any run that is no longer than their difference lies
+# inside one window. Models of the second were trained on joined texts, so a long window hides less.
+_WINDOWS = {1: (2 * STRIDE, STRIDE), 2: (48, 26)}
 
 
-def windows(normalised: str, fits: Callable[[str], bool], reading: int = 1) -> list[str]:
+def windows(normalised: str, fits: Callable[[str], bool], reading: Reading = 1) -> list[str]:
     """At least one window. `fits` says whether every member can read a text whole."""
     words = normalised.split(" ")
     if len(words) <= WHOLE_WORDS:
         parts = [normalised]
     else:
-        last = len(words) - WINDOW_WORDS
-        parts = [" ".join(words[i : i + WINDOW_WORDS]) for i in (*range(0, last, STRIDE), last)]
+        size, stride = _WINDOWS[reading]
+        last = len(words) - size
+        parts = [" ".join(words[i : i + size]) for i in (*range(0, last, stride), last)]
     return list(dict.fromkeys(piece for part in parts for piece in _fitted(part, fits)))
 
 

@@ -18,7 +18,7 @@ import transformers
 
 from tests.tiny import messages
 from upstander import Detector, UpstanderError
-from upstander.starter import corpora, mixture, teacher, train, written
+from upstander.starter import corpora, mixture, recipes, teacher, train, written
 from upstander.starter.fetch import fetch_corpus
 from upstander.starter.sources import SOURCES
 from upstander_detector.export.write import export
@@ -26,6 +26,8 @@ from upstander_detector.model import change, starters
 
 ROWS = [(text, int(label == "rude")) for text, label in messages(160)]
 RUDE, KIND = (next(text for text, rude in ROWS if rude == wanted) for wanted in (1, 0))
+QUIET = [text for text, rude in ROWS if not rude]
+CRY = "i want to end my life"
 
 
 def table(header, row, delimiter=","):
@@ -45,7 +47,19 @@ def cad():
     return packed.getvalue()
 
 
+def sms():
+    texts = "".join(f"<message><text>{text}</text></message>" for text in QUIET)
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("smsCorpus_en.xml", f"<smsCorpus>{texts}</smsCorpus>")
+    return packed.getvalue()
+
+
 ORIGINALS = {
+    "everyday_sms": [sms()],
+    "everyday_tweets": ["\n".join(QUIET).encode()],
+    "everyday_chat": [json.dumps({"t_1": {"content": [{"message": t} for t in QUIET]}}).encode()]
+    * 2,
+    "suicidal_posts": [table("tweet intention", lambda i, t, y: (CRY if y else t, y))],
     "dynahate": [table("text label", lambda i, t, y: (t, y))] * 3,
     "measuring_hate": [table("text label", lambda i, t, y: (t, y))] * 3,
     "hatemoji": [table("text label_gold", lambda i, t, y: (t, y))] * 3,
@@ -123,7 +137,10 @@ def test_a_question_that_a_corpus_did_not_ask_stays_open(data):
     )
     assert answers(data, "edos") == ({"harmful": 1, "identity_attack": 1, "threat": 0}, {})
     assert answers(data, "openai_moderation") == ({"insult": 1}, {"insult": 0})
-    assert answers(data, "goemotions") == (None, {})
+    assert {name: answers(data, name) for name in corpora.EVERYDAY} == dict.fromkeys(
+        corpora.EVERYDAY, (None, {})
+    )
+    assert answers(data, "suicidal_posts") == (None, {"self_harm": 0})
     assert answers(data, "cad")[0] == {"harmful": 1, "insult": 1, "identity_attack": 0}
     assert answers(data, "civil_toxic")[0]["insult"] == 0.5
 
@@ -152,7 +169,7 @@ def test_a_missing_corpus_names_the_command_that_fetches_it(cli, tmp_path):
     assert (status, "data fetch starter" in log) == (1, True)
 
 
-def test_a_stopped_build_goes_on_and_gives_a_starter_that_exports(
+def test_a_stopped_build_of_every_stage_goes_on_and_gives_starters_that_export(
     cli, data, members, tmp_path, monkeypatch
 ):
     shutil.copytree(members[0], tmp_path / "teacher")
@@ -164,27 +181,34 @@ def test_a_stopped_build_goes_on_and_gives_a_starter_that_exports(
     monkeypatch.setattr(teacher, "NAME", str(tmp_path / "teacher"))
     monkeypatch.setattr(teacher, "REVISION", None)
     monkeypatch.setattr(mixture, "PARTS", 4)
+    monkeypatch.setattr(train, "_BATCH_TOKENS", 256)
     few = list(written.sentences())[::100]
     monkeypatch.setattr(written, "sentences", lambda *_: few)
     monkeypatch.setattr(written, "about_groups", lambda: few)
-    out = tmp_path / "mine"
-    command = ("build-starter", "--data", data, "--out", out, "--encoder", members[0])
-    command += ("--passes", 0.04, "--learning-rate", 0.003)
+    draft = replace(recipes.DRAFT.on(members[0]), learning_rate=0.003, passes=1)
+    draft = replace(draft, rows={"cad": 120_000, "goemotions": 5000}, joined=5000, mined=1000)
+    large = replace(draft, name="starter-large", miners=(draft,))
+    small = replace(large, name="starter", start=draft, teachers=(draft, large), taught=9000)
+    monkeypatch.setattr(recipes, "MEMBERS", (replace(small, passes=0.3), large))
+    both = tmp_path / "mine"
+    command = ("build-starter", "starter-ensemble", "--data", data, "--out", both, "--passes", 0.02)
+    save = train.Student._save
 
-    def stop(_):
-        raise UpstanderError("stopped")
+    def stop(student, checkpoint):
+        save(student, checkpoint)
+        if student.done == 2:
+            raise UpstanderError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr(train.Student, "_freeze_lower_half", stop)
-        assert cli(*command)[0] == 1
+        patch.setattr(train.Student, "_save", stop)
+        assert (cli(*command)[0], both.exists()) == (1, False)
     status, _, log = cli(*command)
-    assert (status, "Part 2 of" in log, "Part 3 of" in log, "teacher has" in log) == (
-        0,
-        False,
-        True,
-        False,
-    )
+    assert (status, log.count("Part 2 of"), log.count("Part 3 of")) == (0, 2, 3), log
+    assert "detoxify" not in log
+    out = both / "starter"
     assert "Vidgen et al. 2021" in (out / "README.md").read_text()
+    assert starters.find(out).geometry
+    assert [v.flagged for v in Detector.load(both).predict([RUDE, KIND])] == [True, False]
 
     texts = [text for text, _ in messages(40, seed=5)] + [" ".join([KIND] * 20 + [RUDE])]
     verdicts = Detector.load(out).predict(texts)

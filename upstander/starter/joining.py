@@ -1,0 +1,52 @@
+"""Messages among harmless words. A joined text's target is the highest of its pieces' targets."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+from upstander.starter import written
+from upstander.starter.corpora import EVERYDAY
+from upstander.starter.targets import Example
+
+_KIND = ("kindness", "compliments and kindness")
+_MILD = 0.06
+_LONGEST_PIECE = 32
+_ADDED_WORDS = (3, 5, 7, 9, 12, 16, 22, 30, 42)
+_SEPARATORS = (" ", " ", " ", ". ", ". ", ", ", "\n", "! ", " - ")
+_SERIOUS_SHARE = 0.62
+# A model is less sure of a joined text, and would hedge below a piece's own target.
+_SURER = 2.0
+
+
+def joined(examples: Sequence[Example], count: int, chance: random.Random) -> Iterator[Example]:
+    short = [e for e in examples if e.text.count(" ") < _LONGEST_PIECE]
+    serious = [e for e in short if max(e.value("harmful"), e.danger) >= 0.5]
+    others = [e for e in short if max(e.value("harmful"), e.danger) < 0.3]
+    mild = [e for e in others if max(value for value, _ in e.targets.values()) < _MILD]
+    everyday = [e.text for e in mild if e.source in EVERYDAY]
+    kind = [e.text for e in mild if e.source in _KIND] or everyday
+    for _ in range(count if serious and everyday else 0):
+        # A short message is the most easily drowned.
+        drawn = chance.choices(serious if chance.random() < _SERIOUS_SHARE else others, k=2)
+        main = min(drawn, key=lambda example: len(example.text))
+        fillers = chance.choice([everyday, everyday, everyday, kind, kind])
+        pieces, wanted = [main.text], chance.choice(_ADDED_WORDS[: 6 if fillers is kind else None])
+        while wanted > 0:
+            words = chance.choice(fillers).split()[: wanted + 4]
+            pieces.insert(chance.choice([0, len(pieces)]), " ".join(words))
+            wanted -= max(1, len(words))
+        text = chance.choice(_SEPARATORS).join(pieces)
+        text = f"{_stamp(chance)} {text}" if chance.random() < 0.08 else text
+        targets = {name: (_surer(value), weight) for name, (value, weight) in main.targets.items()}
+        yield Example("joined", text, targets)
+
+
+def _surer(value: float) -> float:
+    return _SURER * value / (1 + (_SURER - 1) * value) if value >= 0.5 else value
+
+
+def _stamp(chance: random.Random) -> str:
+    """As a chat's export puts before each message."""
+    time = f"{chance.randrange(24):02}:{chance.randrange(60):02}"
+    day = f"{chance.randint(1, 28):02}/{chance.randint(1, 12):02}/{chance.randint(2015, 2035)}"
+    form = chance.choice(["[{time}] {name}:", "{day}, {time} - {name}:", "{time} <{name}>"])
+    return form.format(time=time, day=day, name=written.word("name", chance))
