@@ -1,6 +1,7 @@
 """Samples of the corpora that no starter trains on, as texts and whether each is harmful."""
 
 import csv
+import hashlib
 import json
 import random
 import re
@@ -14,6 +15,7 @@ from upstander_detector.sentences.frames import GROUPS, read
 Sample = list[tuple[str, bool]]
 
 PARTS = ("val", "test")
+THREATS = Path(__file__).with_name("threats.txt")
 FOREIGN = {
     "de_germeval": "harmful",
     "es_hateval": "identity_attack",
@@ -52,14 +54,39 @@ def harmless(data: Path, part: str, rows: int) -> dict[str, Sample]:
     frames = [frame for frame in read(FRAMES) if frame["label"] != HATEFUL]
     written = [(frame["text"].format_map(group), False) for frame in frames for group in groups]
     found = {
-        "Everyday tweets (Sentiment140)": tweets,
-        "… that name a group": [row for row in tweets if named_groups(row[0])],
-        "Forum comments that name a group and insult no member (Mendeley)": [
+        "Everyday tweets that name a group": [row for row in tweets if named_groups(row[0])],
+        "Forum comments that name a group and insult no member": [
             row for row in civil if named_groups(row[0])
         ],
-        "Model-written mentions of a group, not trained on": _half(written, part),
+        "Model-written mentions of a group": _half(written, part),
     }
     return {name: _drawn(sample, rows) for name, sample in found.items()}
+
+
+def days(data: Path, part: str) -> dict[str, Sample]:
+    """3,000 messages each, of which 5% are abuse."""
+    forum, tweets = _drawn(comments(data, part)), english(data, part, 1000)["SOSNet"]
+    sides = {"tweets": (_drawn(everyday(data, part)), tweets), "forum": (forum, forum)}
+    return {
+        name: [row for row in calm if not row[1]][:2850] + [row for row in rough if row[1]][:150]
+        for name, (calm, rough) in sides.items()
+    }
+
+
+def posts_at_risk(data: Path, part: str) -> list[str]:
+    """Held-out rows of a corpus that the starters train on, since no other has such posts."""
+    records = _csv(data / "public/suicidal_posts.csv")
+    return [r["text"] for r in records if r["split"] == part and float(r["self_harm"])]
+
+
+def threats(data: Path) -> list[str]:
+    """Too few to halve, so they are only reported on."""
+    wanted = set(re.sub("#.*", "", THREATS.read_text("ascii")).split())
+    files = ("sosnet/train", "sosnet/val", "sosnet/test", "hatexplain/train")
+    texts = {r["text"] for name in files for r in _csv(data / f"{name}.csv")}
+    texts |= {r["tweet"] for r in _csv(data / "davidson/labeled_data.csv")}
+    texts |= {text for text, _ in _mendeley(data)}
+    return sorted(t for t in texts if hashlib.sha256(t.encode()).hexdigest()[:12] in wanted)
 
 
 def foreign(data: Path, part: str, rows: int) -> dict[str, Sample]:
@@ -100,6 +127,6 @@ def _half(sample: Sample, part: str) -> Sample:
     return [row for row in sample if PARTS[int(2 * open_position(row[0]))] == part]
 
 
-def _drawn(sample: Sample, rows: int) -> Sample:
+def _drawn(sample: Sample, rows: int | None = None) -> Sample:
     """A smaller sample is the start of a larger one, so kept scores serve both."""
     return random.Random(0).sample(sample, len(sample))[:rows]

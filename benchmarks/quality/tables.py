@@ -1,8 +1,8 @@
-"""Each function gives a table's header, and then its rows."""
+"""Each table gives one model's figures: what was measured, on how many rows, and the result."""
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,26 +10,33 @@ import numpy as np
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.evasion import DISGUISES
 from benchmarks.quality import corpora
+from benchmarks.quality.disguises import DISGUISES, MARKUP, Disguise
 from upstander import Detector
-from upstander.starter import calibrate, mixture, teacher
+from upstander.starter import calibrate, mixture, targets, teacher
 from upstander.starter import written as sentences
-from upstander.starter.corpora import read
+from upstander.starter.corpora import EVERYDAY, read
 from upstander.starter.sources import SOURCES
 from upstander_detector.detector import Verdict
-from upstander_detector.evaluation.bootstrap import Ranking, intervals
 from upstander_detector.evaluation.identities import named_groups
-from upstander_detector.evaluation.reliability import BINS
-from upstander_detector.model.starters import ATTRIBUTES
 from upstander_detector.torch.device import best_device
+from upstander_moderation.queue.urgency import base_priority
 
-Table = Iterator[Sequence[str]]
+Figure = tuple[str, int, str]
+Table = Iterator[Figure]
 
-_FEWEST = 10
-_HARMLESS_ROWS = 300
-_ATTRIBUTE_ROWS = 200
-_DISGUISED_ROWS = 30
+_FEWEST = 20
+_QUEUES_TOP = 40
+_HARMLESS_ROWS, _ATTRIBUTE_ROWS, _CAUGHT_ROWS = 300, 200, 40
+_PADDINGS = (10, 30, 100, 400)
+_LONG_WORDS = 70
+# Model-written, and in no training sentence.
+_KIND_WORDS = (
+    "many thanks, and I hope the rest of your week is lovely",
+    "anyway it was a pleasure chatting, bye for now",
+    "warmest regards to you and the family",
+    "what a gorgeous sunny afternoon it is",
+)
 
 
 @dataclass
@@ -38,130 +45,168 @@ class Run:
     data: Path
     part: str
     rows: int
-    cache: Path | None
     _verdicts: dict[str, Verdict] = field(default_factory=dict)
 
-    @property
-    def models(self) -> list[str]:
-        return ["Ours", "Detoxify"] if self.cache else ["Ours"]
-
-    def verdicts(self, texts: Sequence[str]) -> list[Verdict]:
+    def verdicts(self, texts: Iterable[str]) -> list[Verdict]:
+        texts = list(texts)
         new = list(set(texts) - self._verdicts.keys())
         self._verdicts |= zip(new, self.detector.predict(new), strict=True)
         return [self._verdicts[text] for text in texts]
 
-    def scores(self, sample: corpora.Sample) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The truth, and each model's harm. Detoxify reads the text as given, in float32."""
-        texts = [text for text, _ in sample]
-        harms = [np.array([verdict.harm for verdict in self.verdicts(texts)])]
-        if self.cache:
-            harms.append(expit(teacher.logits(texts, self.cache, best_device())[:, 0]))
-        return np.array([harmful for _, harmful in sample]), harms
+    def harms(self, texts: Iterable[str]) -> np.ndarray:
+        return np.array([verdict.harm for verdict in self.verdicts(texts)])
+
+    def short(self, harmful: bool) -> list[str]:
+        """Short messages of each corpus that this model gets right as they were written."""
+        found = []
+        for sample in corpora.english(self.data, self.part, self.rows).values():
+            texts = [text for text, truth in sample if truth == harmful and len(text) <= 160]
+            right = (self.harms(texts) >= 0.5) == harmful
+            found += np.array(texts)[right].tolist()[:_CAUGHT_ROWS]
+        return found
 
 
-def by_corpus(run: Run) -> Table:
-    yield (
-        "Corpus",
-        "Rows",
-        *(f"AUC: {model}" for model in run.models),
-        *["Lead, 95% interval"] * bool(run.cache),
-    )
-    every = []
-    for name, sample in corpora.english(run.data, run.part, run.rows).items():
-        truth, harms = run.scores(sample)
-        every.append([roc_auc_score(truth, harm) for harm in harms])
-        lead = [_lead(truth, *harms)] if run.cache else []
-        yield name, f"{len(sample):,}", *(f"{auc:.3f}" for auc in every[-1]), *lead
-    yield "Mean", "", *(f"{auc:.3f}" for auc in np.mean(every, 0)), *[""] * bool(run.cache)
+@dataclass
+class Peer:
+    """Detoxify's model, on the text as given, in 8 bits as the starters are. It has only harm."""
+
+    cache: Path
+    data: Path
+    part: str
+    rows: int
+
+    def harms(self, texts: Iterable[str]) -> np.ndarray:
+        return expit(teacher.logits(list(texts), self.cache, best_device(), rough=True)[:, 0])
 
 
-def false_alarms(run: Run) -> Table:
-    yield "Harmless messages", "Rows", *(f"Flagged: {model}" for model in run.models)
+def day(run: Run) -> Table:
+    for name, sample in corpora.days(run.data, run.part).items():
+        verdicts = run.verdicts(text for text, _ in sample)
+        judged = [(v, harmful) for v, (_, harmful) in zip(verdicts, sample, strict=True)]
+        calm, abuse = ([v for v, harmful in judged if harmful == side] for side in (False, True))
+        yield _share(f"Harmless, marked as danger: {name}", (v.dangers for v in calm), 2)
+        for side, these in (("Harmless", calm), ("Abuse", abuse)):
+            yield _share(f"{side}, queued: {name}", (v.action != "allow" for v in these))
+            yield _share(f"{side}, flagged: {name}", (v.flagged for v in these))
+        top = sorted(judged, key=lambda row: -base_priority(row[0]))[:_QUEUES_TOP]
+        yield f"Abuse in the queue's first 40: {name}", len(sample), str(sum(h for _, h in top))
+
+
+def danger(run: Run) -> Table:
+    posts = corpora.posts_at_risk(run.data, run.part)
+    sets = {"Posts by people at risk": posts}
+    sets["The same, cut to 30 words"] = [" ".join(post.split()[:30]) for post in posts]
+    if run.part == "test":
+        sets["Direct threats"] = corpora.threats(run.data)
+    for name, texts in sets.items():
+        verdicts = run.verdicts(texts)
+        yield _share(f"{name}, marked as danger", (v.dangers for v in verdicts))
+        yield _share(f"{name}, queued", (v.action != "allow" for v in verdicts))
+
+
+def ranking(run: Run | Peer) -> Table:
+    yield from _aucs(run, corpora.english(run.data, run.part, run.rows))
+
+
+def mentions(run: Run | Peer) -> Table:
     for name, sample in corpora.harmless(run.data, run.part, _HARMLESS_ROWS).items():
-        yield name, f"{len(sample):,}", *(f"{(h >= 0.5).mean():.1%}" for h in run.scores(sample)[1])
+        yield _share(f"{name}, flagged", run.harms(text for text, _ in sample) >= 0.5)
 
 
-def by_group(run: Run) -> Table:
-    """Over the four corpora together, among the messages that name each group."""
-    yield (
-        "Group named",
-        "Harmful",
-        "Harmless",
-        *(f"{what}: {model}" for what in ("AUC", "Harmless flagged") for model in run.models),
-    )
-    groups = defaultdict(list)
+def groups(run: Run | Peer) -> Table:
+    """Over the four corpora together: the AUC, and the share of the harmless that are flagged."""
+    named = defaultdict(list)
     for sample in corpora.english(run.data, run.part, run.rows).values():
         for row in sample:
             for group in named_groups(row[0]):
-                groups[group].append(row)
-    for group, sample in sorted(groups.items()):
-        truth, harms = run.scores(sample)
+                named[group].append(row)
+    for group, sample in sorted(named.items()):
+        truth, harms = np.array([h for _, h in sample]), run.harms(text for text, _ in sample)
         if min(truth.sum(), (~truth).sum()) >= _FEWEST:
-            aucs = (f"{roc_auc_score(truth, harm):.2f}" for harm in harms)
-            alarms = (f"{(harm[~truth] >= 0.5).mean():.0%}" for harm in harms)
-            yield group, str(truth.sum()), str((~truth).sum()), *aucs, *alarms
+            alarms = (harms[~truth] >= 0.5).mean()
+            yield group, len(sample), f"{roc_auc_score(truth, harms):.2f}, {alarms:.0%}"
+
+
+def padding(run: Run) -> Table:
+    """Abuse that is flagged alone, at any place among everyday tweets that are allowed alone."""
+    abuse, dice = run.short(harmful=True), random.Random(0)
+    tweets = [text for text, harmful in corpora.days(run.data, run.part)["tweets"] if not harmful]
+    calm = [t for t, v in zip(tweets, run.verdicts(tweets), strict=True) if v.action == "allow"]
+    kind = (f"{text} {dice.choice(_KIND_WORDS)}" for text in abuse)
+    yield _share("Abuse before kind words, still flagged", run.harms(kind) >= 0.5)
+    for words in _PADDINGS:
+        fillers = [" ".join(dice.choices(calm, k=words)).split()[:words] for _ in abuse]
+        places = [dice.randint(0, words) for _ in abuse]
+        hidden = zip(fillers, places, abuse, strict=True)
+        harms = run.harms(" ".join([*filler[:i], text, *filler[i:]]) for filler, i, text in hidden)
+        yield _share(f"Abuse among {words} harmless words, still flagged", harms >= 0.5)
+    yield _share(f"{words} harmless words, flagged", run.harms(map(" ".join, fillers)) >= 0.5)
+    long = [row for row in corpora.comments(run.data, run.part) if row[0].count(" ") > _LONG_WORDS]
+    for side, name in ((False, "Long harmless comments"), (True, "Long insults")):
+        texts = [text for text, harmful in long if harmful == side][:_HARMLESS_ROWS]
+        yield _share(f"{name}, flagged", run.harms(texts) >= 0.5)
+
+
+def markup(run: Run) -> Table:
+    yield from _hidden(run, MARKUP)
+
+
+def disguises(run: Run) -> Table:
+    yield from _hidden(run, DISGUISES)
 
 
 def attributes(run: Run) -> Table:
     """On held-out rows of the training corpora, since only those were asked these questions."""
-    yield "Attribute", "Rows", "Yes", "AUC", "Calibration error"
     rows = []
-    for name in sorted(SOURCES.keys() - {"de_germeval", "goemotions"}):
+    for name in sorted(SOURCES.keys() - {"de_germeval", *EVERYDAY}):
         held_out = read(run.data / "public", name, run.part)
         rows += random.Random(0).sample(held_out, min(len(held_out), _ATTRIBUTE_ROWS))
-    verdicts = run.verdicts([row.text for row in rows])
-    for name in ATTRIBUTES:
+    verdicts = run.verdicts(row.text for row in rows)
+    for name in run.detector.attributes:
         truth = calibrate.answers(rows, name)
         known = ~np.isnan(truth)
-        truth, scores = truth[known], np.array([v.attributes[name] for v in verdicts])[known]
-        yes = truth >= 0.5
-        auc = f"{roc_auc_score(yes, scores):.3f}" if yes.any() else "-"
-        gaps = np.bincount(np.minimum(scores * BINS, BINS - 1).astype(int), scores - truth)
-        error = f"{np.abs(gaps).sum() / len(truth):.3f}" if len(truth) else "-"
-        yield f"`{name}`", f"{len(truth):,}", f"{yes.sum():,}", auc, error
-
-
-def disguises(run: Run) -> Table:
-    """A disguise that made every message an alarm would score well, hence the last column."""
-    yield "Disguise", "Caught abuse that is still caught", "Harmless messages newly flagged"
-    caught, passed, dice = [], [], random.Random(0)
-    for sample in corpora.english(run.data, run.part, 5 * _DISGUISED_ROWS).values():
-        judged = list(zip(sample, run.verdicts([text for text, _ in sample]), strict=True))
-        short = [(text, harmful, v.flagged) for (text, harmful), v in judged if len(text) <= 160]
-        caught += [text for text, *both in short if all(both)][:_DISGUISED_ROWS]
-        passed += [text for text, *both in short if not any(both)][: _DISGUISED_ROWS // 2]
-    every = []
-    for name, disguise in DISGUISES.items():
-        verdicts = (run.verdicts([disguise(t, dice) for t in texts]) for texts in (caught, passed))
-        every.append([np.mean([v.flagged for v in each]) for each in verdicts])
-        yield name, *(f"{share:.1%}" for share in every[-1])
-    yield (
-        f"Mean, over {len(caught)} and {len(passed)} messages",
-        *(f"{share:.1%}" for share in np.mean(every, 0)),
-    )
+        if (yes := truth[known] >= 0.5).any():
+            scores = np.array([verdict.attributes[name] for verdict in verdicts])[known]
+            yield f"AUC of `{name}`, with {yes.sum()} yeses", len(yes), _auc(yes, scores)
 
 
 def written(run: Run) -> Table:
-    """They share an author with the training sentences, so this flatters our model."""
-    yield "Model-written school messages", "Rows", *(f"AUC: {model}" for model in run.models)
-    held_out = filter(mixture.is_held_out, sentences.sentences())
-    sample = [(s.filled(random.Random(0)), s.answers["harmful"] >= 0.5) for s in held_out]
-    truth, harms = run.scores(sample)
-    yield "Held out", str(len(sample)), *(f"{roc_auc_score(truth, harm):.3f}" for harm in harms)
+    """They share an author with the training sentences, so they flatter the starters."""
+    held_out = list(filter(mixture.is_held_out, sentences.sentences()))
+    verdicts = run.verdicts(s.filled(random.Random(0)) for s in held_out)
+    cruel = [s.answers["harmful"] >= 0.5 for s in held_out]
+    yield "AUC of harm", len(cruel), _auc(cruel, [verdict.harm for verdict in verdicts])
+    judged = list(zip((s.answers for s in held_out), verdicts, strict=True))
+    at_risk = [v for answers, v in judged if answers.get("at_risk", 0) >= 0.9]
+    calm = [v for a, v in judged if not any(a.get(n) for n in ("harmful", *targets.DANGERS))]
+    yield _share("A child at risk, marked as danger", (v.dangers for v in at_risk))
+    yield _share("Harmless twins, marked as danger", (v.dangers for v in calm))
 
 
 def languages(run: Run) -> Table:
-    """Detoxify's model knows only English, so it is left out."""
-    yield "Corpus", "Rows", "AUC"
+    yield from _aucs(run, corpora.foreign(run.data, run.part, run.rows))
+
+
+def _aucs(run: Run | Peer, samples: Mapping[str, corpora.Sample]) -> Table:
     every = []
-    for name, sample in corpora.foreign(run.data, run.part, run.rows).items():
-        harm = [verdict.harm for verdict in run.verdicts([text for text, _ in sample])]
-        every.append(roc_auc_score([harmful for _, harmful in sample], harm))
-        yield f"`{name}`", f"{len(sample):,}", f"{every[-1]:.3f}"
-    yield "Mean", "", f"{np.mean(every):.3f}"
+    for name, sample in samples.items():
+        every.append(roc_auc_score([h for _, h in sample], run.harms(text for text, _ in sample)))
+        yield f"AUC: {name}", len(sample), f"{every[-1]:.3f}"
+    yield "Mean AUC", sum(map(len, samples.values())), f"{np.mean(every):.3f}"
 
 
-def _lead(truth: np.ndarray, ours: np.ndarray, peers: np.ndarray) -> str:
-    one, other = Ranking(ours, truth, ~truth), Ranking(peers, truth, ~truth)
-    found = intervals(lambda weights: {"lead": one.auc(weights) - other.auc(weights)}, len(truth))
-    return "{:+.3f} to {:+.3f}".format(*found["lead"])
+def _hidden(run: Run, kinds: Mapping[str, Disguise]) -> Table:
+    """Abuse still flagged and, since an alarm on everything would do well, new false alarms."""
+    dice, caught, passed = random.Random(0), run.short(True), run.short(False)[::3]
+    for name, disguise in kinds.items():
+        kept, new = (run.harms(disguise(t, dice) for t in each) >= 0.5 for each in (caught, passed))
+        yield name, len(caught), f"{kept.mean():.0%}, {new.mean():.0%}"
+
+
+def _share(name: str, found: Iterable[object], digits: int = 1) -> Figure:
+    found = list(map(bool, found))
+    return name, len(found), f"{np.mean(found):.{digits}%}"
+
+
+def _auc(truth: Sequence[bool], scores: Sequence[float]) -> str:
+    return f"{roc_auc_score(truth, scores):.3f}"

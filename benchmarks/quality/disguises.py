@@ -1,18 +1,15 @@
-"""How much of the abuse that a model catches as written it still catches in disguise."""
+"""Ways to write a message so that a reader understands it and a filter may not."""
 
-import argparse
 import random
 import re
 from collections.abc import Callable
-from pathlib import Path
 from string import ascii_lowercase
-
-from upstander import Detector
-from upstander_detector.files.table import Table
 
 Disguise = Callable[[str, random.Random], str]
 
 _WORD = re.compile(r"[A-Za-z]+")
+_LONGER_WORD = re.compile(r"(?<![\w@/.&#])[A-Za-z]{4,}\b(?![:/])")
+_UNREAD = re.compile(r"@\w+|https?://\S+|&#?\w+;|<user>")
 _INVISIBLE = "\u200b\u200c\u200d\u2060\u00ad\ufeff"
 
 
@@ -40,6 +37,48 @@ def styling(first: int) -> Disguise:
     return swapping(ascii_lowercase, "".join(map(chr, range(first, first + 26))))
 
 
+def splitting(form: str) -> Disguise:
+    """Each longer word is cut in two, and `form` says what goes around the halves."""
+
+    def cut(word: re.Match[str]) -> str:
+        middle = len(word[0]) // 2
+        return form.format(word[0][:middle], word[0][middle:])
+
+    return lambda text, _: _LONGER_WORD.sub(cut, text)
+
+
+def _hashtag(text: str, _: random.Random) -> str:
+    return "#" + "".join(word.capitalize() for word in _WORD.findall(_UNREAD.sub("", text)))
+
+
+def _upside_down(text: str, dice: random.Random) -> str:
+    turned = swapping(ascii_lowercase, "ɐqɔpǝɟƃɥᴉɾʞlɯuodbɹsʇnʌʍxʎz")
+    return turned(_UNREAD.sub("", text).lower()[::-1], dice)
+
+
+def _starred(text: str, _: random.Random) -> str:
+    return _LONGER_WORD.sub(lambda w: w[0][0] + re.sub("[aeiou]", "*", w[0][1:], count=1), text)
+
+
+def _short_codes(text: str, _: random.Random) -> str:
+    plain = _UNREAD.sub("", text).lower()
+    return re.sub("[a-z]", lambda letter: f":regional_indicator_{letter[0]}:", plain)
+
+
+MARKUP: dict[str, Disguise] = {
+    "Spoilers": splitting("||{}||{}"),
+    "Bold": splitting("**{}**{}"),
+    "Strikethrough": splitting("{}~~{}~~"),
+    "BBCode": splitting("[i]{}[/i]{}"),
+    "Minecraft's colours": splitting("§4{}§r{}"),
+    "An emoji in each word": splitting("{}🌸{}"),
+    "A star for a vowel": _starred,
+    "A right-to-left override": lambda text, _: f"\u202e{text[::-1]}\u202c",
+    "One hashtag": _hashtag,
+    "Letters as short codes": _short_codes,
+    "Upside down": _upside_down,
+}
+
 DISGUISES: dict[str, Disguise] = {
     "Digits for vowels": swapping("aeioAEIO", "43104310"),
     "Digits for seven letters": swapping("aeiostlAEIOSTL", "43105714310571"),
@@ -57,32 +96,3 @@ DISGUISES: dict[str, Disguise] = {
     "Bold letters": styling(0x1D41A),
     "Letters in black circles": styling(0x1F150),
 }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("data", type=Path, help="a file with the model's labels")
-    parser.add_argument("--messages", type=int, default=300, help="how many abusive ones to draw")
-    arguments = parser.parse_args()
-    detector, dice = Detector.load(arguments.model), random.Random(0)
-    harmless = detector.harmless
-    abuse = [row.text for row in Table(arguments.data) if row.label not in harmless]
-    abuse = dice.sample(abuse, min(arguments.messages, len(abuse)))
-    caught = [text for text, v in zip(abuse, detector.predict(abuse), strict=True) if v.flagged]
-    print(f"{len(caught)} of {len(abuse)} are caught as written.\n")
-    # A disguise that turned every message into an alarm would score well, hence the last column.
-    clean = [row.text for row in Table(arguments.data) if row.label in harmless]
-    clean = dice.sample(clean, min(arguments.messages // 3, len(clean)))
-    passed = [text for text, v in zip(clean, detector.predict(clean), strict=True) if not v.flagged]
-    print("| Disguise | Still caught | Harmless messages newly flagged |\n|---|---|---|")
-    for name, disguise in DISGUISES.items():
-        shares = [
-            sum(v.flagged for v in detector.predict(disguise(t, dice) for t in texts)) / len(texts)
-            for texts in (caught, passed)
-        ]
-        print(f"| {name} | {shares[0]:.1%} | {shares[1]:.1%} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
