@@ -27,7 +27,7 @@ DEFAULT = "starter"
 # A retrained starter gets a new folder, because stored models pin the weights they began from.
 # A name means the last of its folders.
 _SHIPPED = {
-    "starter": ("starter-1",),
+    "starter": ("starter-1", "starter-2"),
     "starter-1": ("starter-1",),
     "starter-multilingual": ("starter-multilingual-1",),
 }

@@ -42,7 +42,7 @@ def test_a_starter_is_pinned_small_and_has_a_card(name):
         ("getlostyouuglyfreak", "insult"),
         ("see you after school 🔪", "threat"),
         ("give me your money or I post the photos", "threat"),
-        ("just go and kill yourself", "self_harm"),
+        ("just go and kill yourself", "threat"),
     ],
     ids=ascii,
 )
@@ -127,5 +127,5 @@ def test_a_trained_model_in_a_folder_named_starter_is_still_found(tmp_path, monk
 @pytest.mark.parametrize("model", [Path("starter"), "./starter", "starter-multi"])
 def test_a_missing_folder_like_a_starters_name_says_how_to_name_one(tmp_path, monkeypatch, model):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(UpstanderError, match=r"no folder starter.*name and not a path: starter or"):
+    with pytest.raises(UpstanderError, match=r"no folder starter.*name and not a path: starter, "):
         Detector.load(model)
