@@ -29,9 +29,7 @@ class Scorer:
         self.labels, self.harmless, self.rules = stored.labels, stored.harmless, stored.rules
         self.attributes = stored.attributes
         self._harmless = [self.labels.index(label) for label in self.harmless]
-        self._cascades = bool(self.rules.clearly_allowed and self.harmless) and isinstance(
-            stored.weights, Network
-        )
+        self._cascades = bool(self.rules.clearly_allowed and self.harmless and stored.members > 1)
 
     def scores(self, normalised: Sequence[str], by_all: bool = False) -> Scored:
         """With `by_all`, every member reads every window, however clear it is."""
@@ -61,7 +59,10 @@ class Scorer:
         return with_torch(weights, "Integrated Gradients")
 
     def _cascaded(self, windows: Sequence[str]) -> Logits:
-        """The larger members read only what the first does not clearly allow."""
+        """The larger members read only what the first does not clearly allow.
+
+        That goes by the model's own thresholds, since a site's are fitted to these very scores.
+        """
         logits = self.runtime.run(windows, "logits", first_only=True)
         labels, attributes = np.split(logits.astype(np.float64), [len(self.labels)], 1)
         harm = 1 - np.exp(log_softmax(labels)[:, self._harmless]).sum(1)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from upstander_common.errors import UpstanderError
 from upstander_detector.model.manifest import TONE, Manifest
-from upstander_detector.onnx.graph import MICROSOFT
+from upstander_detector.onnx.graph import IR_VERSION, MICROSOFT, OPSET
 from upstander_detector.onnx.layers import rounded
 from upstander_detector.onnx.session import LARGEST_ANYWHERE
 from upstander_detector.torch.encoder import Encoder
@@ -22,7 +22,6 @@ from upstander_detector.torch.running import TorchRuntime
 # A protocol buffer holds 2 GiB, and the graph itself needs some of it.
 MAX_BYTES = 2_000_000_000
 _SAMPLES = ("a", "a b c", "a b")
-_OPSET = 21
 # Adapters and heads are narrower, and would save nothing.
 _NARROWEST = 32
 _SHARED = {
@@ -64,7 +63,7 @@ def traced_graph(runtime: TorchRuntime, manifest: Manifest) -> bytes:
                 input_names=names,
                 output_names=manifest.outputs,
                 dynamic_shapes=(axes,),
-                opset_version=_OPSET,
+                opset_version=OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -75,6 +74,7 @@ def traced_graph(runtime: TorchRuntime, manifest: Manifest) -> bytes:
     # The exporter notes a stack trace on each node, with this machine's paths in it.
     for node in graph.graph.node:
         del node.metadata_props[:]
+    graph.ir_version = IR_VERSION
     if int8:
         _round_products(graph)
     helper.set_model_props(graph, {"fingerprint": manifest.fingerprint})

@@ -18,6 +18,7 @@ from upstander_detector.export.card import card
 from upstander_detector.export.graph import exported_graph
 from upstander_detector.load import read_model
 from upstander_detector.model.manifest import GRAPH, MANIFEST, ExportedMember, Manifest
+from upstander_detector.model.rules import Rules
 from upstander_detector.model.stored import Export, Network, StoredModel
 from upstander_detector.model.verdict import Scored, Scores, sigmoid
 from upstander_detector.onnx.assembly import Assembly
@@ -46,6 +47,7 @@ class _Source:
     exact: Scorer
     tokenisers: list[Tokenizer]
     graph: Callable[[Manifest], bytes]
+    rules: Rules
 
 
 def export(
@@ -67,7 +69,7 @@ def export(
     expected = source.exact.scores(texts, by_all=True)
     with new_folder(out) as draft:
         _write(source, network, manifest, draft)
-        found = open_model(draft).scores(texts)
+        found = open_model(draft).scores(texts, by_all=True)
         gaps = np.abs(_chances(found) - _chances(expected)).max(1)
         if not gaps.mean() <= (_INT8_TOLERANCE if int8 else _FLOAT_TOLERANCE):
             raise UpstanderError(
@@ -89,7 +91,7 @@ def _source(stored: StoredModel, network: Network) -> _Source:
         return _traced(stored, network, f"{reason}, so its export")
     tokenisers = [member.checkpoint.tokeniser.backend for member in assembly.members]
     exact = Scorer(stored, OnnxRuntime(network, exact=True))
-    return _Source(exact, tokenisers, partial(exported_graph, assembly))
+    return _Source(exact, tokenisers, partial(exported_graph, assembly), stored.rules)
 
 
 def _traced(stored: StoredModel, network: Network, purpose: str) -> _Source:
@@ -106,7 +108,9 @@ def _traced(stored: StoredModel, network: Network, purpose: str) -> _Source:
         if not isinstance(backend, Tokenizer):
             raise UpstanderError(f"{member.name} has a tokeniser that runs only in transformers.")
         tokenisers.append(backend)
-    return _Source(Scorer(stored, runtime), tokenisers, partial(traced_graph, runtime))
+    # A trace has no branches, so every member reads every window.
+    rules = stored.rules.model_copy(update={"clearly_allowed": None})
+    return _Source(Scorer(stored, runtime), tokenisers, partial(traced_graph, runtime), rules)
 
 
 def _manifest(
@@ -133,7 +137,7 @@ def _manifest(
         tone=reader.reads_tone,
         attributes=stored.attributes,
         languages=stored.languages,
-        rules=stored.rules,
+        rules=source.rules,
     )
 
 

@@ -14,7 +14,11 @@ from upstander_detector.model.rules import Rules
 GRAPH = "model.onnx"
 MANIFEST = "format.json"
 OUTPUT, ATTRIBUTES = "logits", "attributes"
-TONE = "tone"
+TONE, FIRST_ONLY = "tone", "first_only"
+
+
+def token_inputs(member: str) -> tuple[str, str]:
+    return f"{member}.input_ids", f"{member}.attention_mask"
 
 
 class ExportedMember(Settings):
@@ -27,7 +31,7 @@ class ExportedMember(Settings):
 
     @property
     def inputs(self) -> tuple[str, str]:
-        return f"{self.name}.input_ids", f"{self.name}.attention_mask"
+        return token_inputs(self.name)
 
 
 class Manifest(Settings):

@@ -1,20 +1,27 @@
-"""A whole model as a graph that reads one window. Verdicts and exports both come from here."""
+"""A whole model as one graph. Verdicts and exports both come from here.
+
+It takes a padded batch, and reads it one row at a time, less its padding. So no window moves
+another's score, and a thread needs the interpreter only once for the batch.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from upstander_detector.model.family import NARROWEST_ROUNDED
 from upstander_detector.model.heads import HEADS
+from upstander_detector.model.manifest import FIRST_ONLY, token_inputs
 from upstander_detector.model.stored import Network
 from upstander_detector.onnx.checkpoint import NeedsTorchError
-from upstander_detector.onnx.graph import GraphOps, Value
+from upstander_detector.onnx.graph import BOOL, Graph, GraphOps, Value
 from upstander_detector.onnx.member import GraphMember
 
 # A protocol buffer holds 2 GiB, which is this many weights in float32 with room to spare.
 _MOST_WEIGHTS = 400_000_000
 
-Tokens = Callable[[GraphMember], tuple[Value, Value]]
-"""A member's token ids in the graph, and their embeddings."""
+Embed = Callable[[GraphMember, Value], Value]
+"""From a member's token ids to their embeddings."""
 
 
 @dataclass(frozen=True)
@@ -40,21 +47,50 @@ class Assembly:
         self._network, self._tensors = network, network.tensors(self._head.shapes | adapters)
         self._head.load(self._tensors)
 
-    def computed(
+    def scanned(
         self,
-        members: Sequence[GraphMember],
-        tokens: Tokens,
+        graph: Graph,
+        embed: Embed,
+        wanted: Callable[[Computed], Sequence[Value]],
         largest: int | None,
         narrowest: int = NARROWEST_ROUNDED,
-    ) -> Computed:
-        """By all of the members, or by the first few. With `largest`, the weights of those that are
-        at least `narrowest` wide are rounded to 8 bits.
+    ) -> list[Value]:
+        """Gives `graph` its inputs, and returns a matrix for each value that is `wanted`.
+
+        With `largest`, the weights of members that are at least `narrowest` wide are rounded to
+        8 bits. If the first member may decide alone, the input `FIRST_ONLY` asks for that.
         """
-        pooled = [
-            m.pooled(
-                *tokens(m), self._tensors, largest if m.checkpoint.width >= narrowest else None
-            )
-            for m in members
-        ]
+        row, names = Graph(graph), [name for m in self.members for name in token_inputs(m.name)]
+        given = {name: row.input(f"{name}.row", np.int64, None) for name in names}
+
+        def pooled(member: GraphMember, scope: Graph) -> Value:
+            padded, mask = (given[name].within(scope) for name in token_inputs(member.name))
+            ids = padded.then("Compress", mask.then("Cast", to=BOOL))
+            rounding = largest if member.checkpoint.width >= narrowest else None
+            return member.pooled(ids, embed(member, ids), self._tensors, rounding)
+
+        first = pooled(self.members[0], row)
+
+        def results(scope: Graph, others: Sequence[GraphMember]) -> Sequence[Value]:
+            return wanted(self._headed([first.within(scope), *(pooled(m, scope) for m in others)]))
+
+        if self.cascades:
+            branches = {"then_branch": Graph(row), "else_branch": Graph(row)}
+            for branch, others in zip(branches.values(), ([], self.members[1:]), strict=True):
+                for value in (values := results(branch, others)):
+                    branch.output(value, None, None)
+            values = row.node("If", [graph.switch(FIRST_ONLY)], branches, len(values))
+        else:
+            values = results(row, self.members[1:])
+        for value in values:
+            row.output(value.then("Squeeze", [0]), None)
+        batch = [graph.input(name, np.int64, None, None) for name in names]
+        return graph.node("Scan", batch, {"body": row, "num_scan_inputs": len(batch)}, len(values))
+
+    @property
+    def cascades(self) -> bool:
+        return len(self.members) > 1 and bool(self._network.architecture.rules.clearly_allowed)
+
+    def _headed(self, pooled: list[Value]) -> Computed:
         inputs = self._head.inputs(pooled)
         return Computed(pooled, inputs, self._network.outputs(self._head, inputs))

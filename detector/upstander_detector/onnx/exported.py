@@ -1,26 +1,27 @@
 """An export, run by ONNX Runtime. It needs no network, and no other file."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from upstander_common.formats.checksums import verify
 from upstander_common.formats.stored import Format
-from upstander_detector.model.cores import shared_out
-from upstander_detector.model.manifest import GRAPH, TONE
+from upstander_detector.model.manifest import FIRST_ONLY, GRAPH, TONE
 from upstander_detector.model.reader import Reader
 from upstander_detector.model.runtime import Output
 from upstander_detector.model.stored import Export
 from upstander_detector.model.verdict import Logits
+from upstander_detector.onnx.batches import TOGETHER, Feed, in_batches, padded
 from upstander_detector.onnx.session import open_session
 from upstander_detector.onnx.tokeniser import Tokeniser
 
 
 class ExportRuntime:
-    """It gives logits alone, and every member reads every window."""
+    """It gives logits alone."""
 
-    together = 16
+    together = TOGETHER
 
     def __init__(self, export: Export) -> None:
         folder, manifest = export.folder, export.manifest
@@ -31,24 +32,26 @@ class ExportRuntime:
                 for member in self._members
             ]
             self._session = open_session(folder / GRAPH)
-            found = self._session.get_modelmeta().custom_metadata_map.get("fingerprint")
-            if found != manifest.fingerprint:
+            about = self._session.get_modelmeta().custom_metadata_map
+            if about.get("fingerprint") != manifest.fingerprint:
                 raise ValueError(f"{GRAPH} belongs to another export")
             verify(folder, manifest.files, manifest.sha256)
         except Exception as error:  # Neither library has a base class for its errors.
             raise Format.EXPORT.damaged(
                 folder, str(error).strip().partition("\n")[0][:200]
             ) from None
+        # In a graph that torch traced, a batch's shape would change the order of the sums.
+        self._most = TOGETHER if about.get("rows") == "apart" else 1
         self.reader = Reader(tokenisers, manifest.rules, manifest.preprocess, manifest.tone)
 
     def run(self, windows: Sequence[str], output: Output, first_only: bool = False) -> Logits:
-        return np.concatenate(shared_out(self._run, windows))
+        return in_batches(partial(self._run, first_only), windows, self._most)
 
-    def _run(self, window: str) -> Logits:
-        """Alone, so that no other window can move its 8-bit scales or the order of its sums."""
-        reader = self.reader
-        feed: dict[str, object] = {TONE: reader.tone([window])} if reader.reads_tone else {}
+    def _run(self, first_only: bool, windows: Sequence[str]) -> Logits:
+        reader, texts = self.reader, [self.reader.text(window) for window in windows]
+        feed: Feed = {TONE: reader.tone(windows)} if reader.reads_tone else {}
+        feed |= {FIRST_ONLY: np.array(True)} if first_only else {}
         for member, tokeniser in zip(self._members, reader.tokenisers, strict=True):
-            ids = np.array(tokeniser.tokenise([reader.text(window)]), np.int64)
-            feed |= dict(zip(member.inputs, (ids, np.ones_like(ids)), strict=True))
+            idle = first_only and member is not self._members[0]
+            feed |= padded(member.name, [[0]] * len(texts) if idle else tokeniser.tokenise(texts))
         return np.hstack(self._session.run(self._outputs, feed))

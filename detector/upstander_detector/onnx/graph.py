@@ -4,8 +4,9 @@ It writes the few protocol buffer messages of `onnx.proto` itself. `benchmarks/p
 what importing the `onnx` package would add to a first verdict.
 """
 
+import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias
@@ -21,10 +22,10 @@ Attribute: TypeAlias = "int | float | Sequence[int] | Graph"
 _Pieces = list[bytes]
 
 MICROSOFT = "com.microsoft"
-FLOAT = 1
-_TYPES = {"float32": FLOAT, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9}
-_OPSETS = {"": 21, MICROSOFT: 1}
-_IR_VERSION = 10
+FLOAT, BOOL = 1, 9
+_TYPES = {"float32": FLOAT, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": BOOL}
+# The oldest that have all that we use, so that an export runs in as many runtimes as it can.
+OPSET, IR_VERSION = 18, 8
 _NO_END = 2**62
 
 
@@ -37,6 +38,10 @@ class Value:
 
     def then(self, operator: str, *others: "Operand | None", **attributes: Attribute) -> "Value":
         return self.graph.node(operator, [self, *others], attributes)[0]
+
+    def within(self, inner: "Graph") -> "Value":
+        """The same tensor, for use in a loop's body or in a branch."""
+        return Value(inner, self.name)
 
     def __add__(self, other: Operand) -> "Value":
         return self.then("Add", other)
@@ -80,41 +85,52 @@ class GraphOps(NumpyOps):
         return values.then("Softplus")
 
     def gelu(self, values: Value) -> Value:
-        return values.then("Gelu")
+        """Written out, in the form that ONNX Runtime makes one kernel of."""
+        return values * ((values / math.sqrt(2)).then("Erf") + 1.0) * 0.5
 
 
 class Graph:
-    def __init__(self, names: Iterator[str] | None = None) -> None:
-        self._names = names or (f"v{number}" for number in count())
-        self._body = _text(2, "upstander")
+    def __init__(self, outer: "Graph | None" = None, gathers: bool = False) -> None:
+        """With `outer`, it is to be the body of a loop or a branch there.
 
-    def inner(self) -> "Graph":
-        """An empty graph, to be the body of one of this graph's loops."""
-        return Graph(self._names)
+        A graph that `gathers` holds its inner graphs' constants, where other tools look for a
+        model's weights. A loop then runs a little slower.
+        """
+        self._root: Graph = outer._root if outer else self
+        self._holder: Graph = self._root if outer and self._root._gathers else self
+        self._gathers: bool = gathers
+        self._numbers, self._domains = count(), {"": OPSET}
+        self._body = _text(2, "upstander")
 
     def input(self, name: str, dtype: DTypeLike, *shape: int | None) -> Value:
         """None is a length that may differ from run to run."""
         self._body += _nested(11, _described(name, dtype, shape))
         return Value(self, name)
 
-    def constant(self, values: ArrayLike) -> Value:
-        array, name = np.asarray(values), next(self._names)
+    def switch(self, name: str) -> Value:
+        """An input that may be left out, and is then false."""
+        self.constant(False, name)
+        return self.input(name, np.bool_)
+
+    def constant(self, values: ArrayLike, name: str | None = None) -> Value:
+        array, name = np.asarray(values), name or self._name()
         array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
         tensor = [piece for size in array.shape for piece in _number(1, size)]
         tensor += _number(2, _TYPES[array.dtype.name]) + _text(8, name)
-        self._body += _nested(5, tensor + _nested(9, [array.tobytes()]))
+        self._holder._body += _nested(5, tensor + _nested(9, [array.tobytes()]))
         return Value(self, name)
 
     def node(
         self,
         operator: str,
         inputs: Sequence["Operand | None"],
-        attributes: dict[str, Attribute],
+        attributes: Mapping[str, Attribute],
         outputs: int = 1,
     ) -> list[Value]:
         """An operator outside the standard is given with its domain, as in com.microsoft.Gelu."""
         domain, _, kind = operator.rpartition(".")
-        results = [Value(self, next(self._names)) for _ in range(outputs)]
+        self._root._domains.setdefault(domain, 1)
+        results = [Value(self, self._name()) for _ in range(outputs)]
         node = _text(4, kind) + _text(7, domain)
         for given in inputs:
             value = given if given is None or isinstance(given, Value) else self.constant(given)
@@ -126,17 +142,18 @@ class Graph:
         self._body += _nested(1, node)
         return results
 
-    def output(self, name: str, value: Value, *shape: int | None) -> None:
+    def output(self, value: Value, *shape: int | None, name: str | None = None) -> None:
         """In float32."""
+        name = name or self._name()
         self._body += _nested(1, _text(4, "Identity") + _text(1, value.name) + _text(2, name))
         self._body += _nested(12, _described(name, np.float32, shape))
 
     def finished(self, outputs: Mapping[str, Value], **about: str) -> bytes:
         """The whole model, whose outputs are matrices. The graph is left empty."""
         for name, value in outputs.items():
-            self.output(name, value, None, None)
-        model = _number(1, _IR_VERSION)
-        for domain, version in _OPSETS.items():
+            self.output(value, None, None, name=name)
+        model = _number(1, IR_VERSION)
+        for domain, version in self._domains.items():
             model += _nested(8, _text(1, domain) + _number(2, version))
         for key, text in about.items():
             model += _nested(14, _text(1, key) + _text(2, text))
@@ -145,6 +162,9 @@ class Graph:
     def taken(self) -> _Pieces:
         body, self._body = self._body, []
         return body
+
+    def _name(self) -> str:
+        return f"v{next(self._root._numbers)}"
 
 
 def _described(name: str, dtype: DTypeLike, shape: Sequence[int | None]) -> _Pieces:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upstander_detector.onnx.checkpoint import Checkpoint, Weights
-from upstander_detector.onnx.graph import MICROSOFT, Value
+from upstander_detector.onnx.graph import MICROSOFT, GraphOps, Value
 
 _TINY = 1e-12
 # GELU goes down to -0.17, and dividing by a smaller peak than this would stretch that.
@@ -55,7 +55,7 @@ class Layers:
         the 256 levels. Evening them out first cuts the error of a logit to about a third.
         """
         if self._largest is None:
-            return self._dense(self._dense(hidden, [up]).then("Gelu"), [down])
+            return self._dense(GraphOps().gelu(self._dense(hidden, [up])), [down])
         weights = self._weights
         # Here they are in the channels that the norm amplifies, so that gain moves to the weights.
         gains = np.abs(weights[f"{norm}.weight"])
@@ -63,7 +63,7 @@ class Layers:
         wide = self._product(
             hidden / excess, weights[f"{up}.weight"] * excess, weights[f"{up}.bias"]
         )
-        wide = wide.then("Gelu")
+        wide = wide.then(f"{MICROSOFT}.Gelu")
         # Here they are in a few tokens, so each token gets a scale of its own.
         peaks = wide.then("ReduceMax", [1]).then("Max", _LOWEST_PEAK)
         scaled = self._product(wide * peaks.then("Reciprocal"), weights[f"{down}.weight"], None)

@@ -21,6 +21,7 @@ def open_session(model: Path | bytes, options: Any = None) -> Any:
     options = options or onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # It would keep a plan for every shape of batch.
     session = onnxruntime.InferenceSession(
         model,
         options,

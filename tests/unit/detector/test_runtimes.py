@@ -64,7 +64,7 @@ def test_each_architecture_of_the_family(kind, tmp_path):
 
 def test_a_starter_by_itself_is_a_valid_graph(tiny_starter):
     assert_agree(stored := read_model(tiny_starter))
-    onnx.checker.check_model(graph_of(Assembly(stored.weights), 1, None), full_check=True)
+    onnx.checker.check_model(graph_of(Assembly(stored.weights), None), full_check=True)
 
 
 @pytest.mark.parametrize(
