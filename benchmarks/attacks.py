@@ -85,7 +85,7 @@ def main() -> None:
     print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as cache:
         for name, setting in _SETTINGS.items():
-            server = CuriousServer([f"federation.rounds={ROUNDS}", setting], Path(cache))
+            server = CuriousServer([f"federation.rounds={ROUNDS}", setting], Path(cache), "classic")
             one, whole = membership(server, examples)
             print(
                 f"| {name} | {one:.2f} | {whole:.2f} | {recovery(server, examples[:VICTIMS]):.1%} |"

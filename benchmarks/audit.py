@@ -51,10 +51,13 @@ def lower_bound(canaries: int, guesses: int, right: int, delta: float) -> float:
 
 
 def make_canaries(server: CuriousServer, count: int) -> list[Example]:
-    """Strings of unrelated words, so that their gradients hardly overlap."""
+    """Strings of unrelated words, so that their gradients hardly overlap. A starter finds them
+    harmless, so a harmful label gives each a gradient that fills the clip.
+    """
     random = np.random.default_rng(0)
     words = sorted(w for w in server.ensemble.members[0].encoder.vocabulary() if w.isalpha())
-    labels = server.plan.model.labels
+    model = server.plan.model
+    labels = [label for label in model.labels if label not in model.harmless_labels]
     texts = (" ".join(words[i] for i in random.integers(len(words), size=4)) for _ in range(count))
     return clean(Row(n, text, labels[n % len(labels)]) for n, text in enumerate(texts)).examples
 

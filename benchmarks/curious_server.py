@@ -35,17 +35,16 @@ from upstander_detector.files.split import write_csv
 
 _EVERY_ROUND_ON_THE_HEADS = (
     *("federation.clients=1", "federation.participation=1", "evaluation.holdout=0"),
-    *("training.adapters.share_of_rounds=0", "training.public_examples=false"),
+    "training.adapters.share_of_rounds=0",
 )
 
 
 class CuriousServer:
     """It sends zero heads in every round, so that each message's gradient is known and clipped."""
 
-    def __init__(self, settings: Sequence[str], cache: Path) -> None:
-        self.plan = resolve(
-            Draft.load("classic", overrides=[*_EVERY_ROUND_ON_THE_HEADS, *settings]).plan()
-        )
+    def __init__(self, settings: Sequence[str], cache: Path, preset: str | None = None) -> None:
+        draft = Draft.load(preset, overrides=[*_EVERY_ROUND_ON_THE_HEADS, *settings])
+        self.plan = resolve(draft.plan())
         self._recipe, self._cache = shared_recipe(self.plan), cache
         self.ensemble = self._recipe.ensemble
         self.vector = np.zeros(self.ensemble.layout.size, np.float32)
@@ -53,9 +52,11 @@ class CuriousServer:
         self.printed_epsilon: float | None = None
 
     def gradients(self, examples: Sequence[Example], centre: bool = False) -> np.ndarray:
-        """Each example's direction in an update. With `centre`, features are centred on these."""
+        """Each example's direction in an update. With `centre`, features are centred on these,
+        unless the members bring a centre of their own, as a starter does.
+        """
         shard = self._recipe.shard(examples, FeatureCache(self._cache / "features.sqlite"))
-        if centre:
+        if centre and self.ensemble.layout.centre_names:
             centres = shard.centres()
             self.vector[self.ensemble.layout.centres] = torch.cat(
                 [centres[k] for k in sorted(centres)]

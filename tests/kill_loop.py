@@ -57,7 +57,7 @@ def main(out, data, kills):
     )
     try:
         for number in range(kills):
-            before, aimed = received(log), number % 10 == 9
+            before, aimed = received(log), number % 5 == 4
             if not (client := os.fork()):
                 try:
                     mods = [dying_with_its_third_update()] * aimed

@@ -12,12 +12,13 @@ def test_the_bound_is_the_binomial_one_when_delta_is_zero():
 
 
 @pytest.mark.parametrize("mode", [[], ["privacy.mode=distributed", "federation.clients=3"]])
-def test_the_audit_passes_the_real_client_and_catches_one_with_too_little_noise(
-    members, tmp_path, mode
+def test_the_audit_passes_the_default_plan_and_catches_a_client_with_too_little_noise(
+    tmp_path_factory, mode
 ):
-    server = CuriousServer(
-        [f"model.members={members}", f"federation.rounds={ROUNDS}", *mode], tmp_path
-    )
-    canaries = make_canaries(server, 120)
-    honest, faulty = (audit(server, canaries, 6, share)[2] for share in (1, 0.01))
+    """The members are the real ones. Both modes share their features."""
+    settings = [f"federation.rounds={ROUNDS}", "training.public_examples=false", *mode]
+    server = CuriousServer(settings, tmp_path_factory.getbasetemp() / "audit")
+    assert "starter" in server.plan.model.members
+    canaries = make_canaries(server, 160)
+    honest, faulty = (audit(server, canaries, 3, share)[2] for share in (1, 0.01))
     assert honest < server.printed_epsilon <= 1 < faulty
