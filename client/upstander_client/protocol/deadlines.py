@@ -12,8 +12,8 @@ import numpy as np
 
 from upstander_client.privacy.query import Values
 from upstander_client.protocol.probe import TYPICAL_CHARACTERS, Probe
-from upstander_client.recipes.schedule import count_deviation
 from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Layout, Vector
 from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
@@ -50,7 +50,7 @@ def drowned(plan: ResolvedPlan, counts: Values) -> bool:
     """Whether the count is lost in noise of thousands of rows. A deadline would have to cover them
     all, for an update that says next to nothing. So such a site sends the noise alone.
     """
-    return plan.resolved.noise.count >= _DROWNING_NOISE and counts.sum() < 5 * count_deviation(plan)
+    return plan.resolved.noise.count >= _DROWNING_NOISE and counts.sum() < 5 * count_noise(plan)
 
 
 class Deadlines:
@@ -59,7 +59,7 @@ class Deadlines:
     def __init__(self, plan: ResolvedPlan, probe: Probe, counts: Values) -> None:
         self._plan, self._probe = plan, probe
         # With the slack, the true count is over this less than once in a billion runs.
-        most = max(float(counts.sum()), 0) + 3 * count_deviation(plan)
+        most = max(float(counts.sum()), 0) + 3 * count_noise(plan)
         self._units = 0 if drowned(plan, counts) else most
         self._size = _MESSAGES_AN_AUTHOR if plan.privacy.unit == "author" else 1
         self._held_out = self._units * plan.evaluation.holdout / (1 - plan.evaluation.holdout)

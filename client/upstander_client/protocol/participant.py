@@ -14,11 +14,12 @@ from upstander_client.privacy.timing import Timer
 from upstander_client.protocol.deadlines import COUNTING_SECONDS, Deadlines, bounded, drowned
 from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe, shared_recipe
-from upstander_client.recipes.schedule import Schedule, count_deviation
+from upstander_client.recipes.schedule import Schedule
 from upstander_client.site.folder import Site
 from upstander_client.training.shard import Shard
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Release, ResolvedPlan
+from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Vector
 from upstander_common.wire.messages import Task
 from upstander_detector.files.clean import Example
@@ -44,7 +45,7 @@ class Participant:
         counts = self._counts
         # Whether any unit has budget left is private too, so the noised count decides.
         size = counts.in_the_clear().sum()
-        if self._mechanism.may_be_spent and size < 2.5 * count_deviation(self._plan):
+        if self._mechanism.may_be_spent and size < 2.5 * count_noise(self._plan):
             if self._plan.resolved.min_new:
                 raise Rejected(Reason.NOTHING_NEW, "too little is new here. It waits for more.")
             raise Rejected(Reason.BUDGET_SPENT, "this site's privacy budget is spent.")

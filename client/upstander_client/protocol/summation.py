@@ -6,6 +6,7 @@ from upstander_client.protocol.participant import Participant
 from upstander_common.errors import Reason, Rejected
 from upstander_common.formats.folders import Credentials
 from upstander_common.plan import ResolvedPlan
+from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Vector
 from upstander_common.secure_sum.identity import Signer, Trust
 from upstander_common.secure_sum.party import Memory, Parcel, Party
@@ -64,7 +65,7 @@ class Summation:
             update = participant.update(start, task).to_be_masked()
             if plan.privacy.mode != "distributed":
                 size = participant.label_counts().in_the_clear().sum()
-                update *= max(size, 0) / task.round_weight
+                update *= max(size, count_noise(plan)) / task.round_weight
             return {name: party.mask(quantise(update, grid(plan, task.phase)))}
         if ask is Ask.CONFIRM:
             return {name: party.confirm(parcel.keys())}
