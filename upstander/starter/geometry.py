@@ -14,6 +14,7 @@ from upstander_detector.model.heads.corrected import WHITENED_DIRECTIONS
 from upstander_detector.model.ops import NumpyOps, Weights
 from upstander_detector.model.starters import GEOMETRY
 from upstander_detector.scorer import Scorer
+from upstander_detector.text.readings import read
 
 _ROWS_OF_EACH = 250
 _MOST_WORDS = 60
@@ -28,7 +29,7 @@ def write_geometry(starter: Path, data: Path) -> None:
     for name in sorted(SOURCES):
         short = [row.text for row in corpora.read(data, name, "val") if row.words <= _MOST_WORDS]
         for text in random.Random(0).sample(short, min(len(short), _ROWS_OF_EACH)):
-            windows += runtime.reader.windows(text)
+            windows += runtime.reader.windows(read(text, runtime.reader.rules.reading).own.text)
     pooled = runtime.run(windows, "pooled")
     blocks = np.split(pooled - (centre := pooled.mean(0)), _BLOCKS, 1)[:-1]
     found = {"centre": centre, "whitening": np.stack([_damping(block) for block in blocks])}
