@@ -21,10 +21,9 @@ from upstander_server.lifecycle.delivery import conclude
 from upstander_server.lifecycle.receipts import updates_received
 from upstander_server.lifecycle.retraining import inherited_weights, parent_request
 from upstander_server.monitoring import spending
-from upstander_server.rounds import record
+from upstander_server.rounds import papers, record
 from upstander_server.rounds.activity import Activity, WatchedGrid
 from upstander_server.rounds.evaluation import ask_for_vectors, score, validate
-from upstander_server.rounds.fitting import select_features
 from upstander_server.rounds.notes import EarlyEnd, Notes
 from upstander_server.rounds.roster import Roster, TooFewSitesError
 from upstander_server.rounds.selection import REST_ROUNDS, Selection
@@ -137,7 +136,7 @@ class Run:
 
     def _enter(self, phase: PhaseName, start: Vector) -> None:
         if phase == "heads":
-            select_features(self._grid, self._plan, self.roster, start := start.copy())
+            papers.before_the_heads(self._grid, self._plan, self.roster, start := start.copy())
         self._checkpoint.enter(phase, start)
 
     def _train(self, phase: PhaseName) -> None:

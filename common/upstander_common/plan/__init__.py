@@ -129,8 +129,8 @@ class Resolved(Settings):
     """The run whose model this one starts from."""
     earlier: tuple[EarlierRun, ...] = ()
     min_new: int = unstored_default(0, ge=0, le=10**12)
-    """If set, only units that no earlier run has used take part, and the run is put off until the
-    sites have about this many."""
+    """If set, only units that no earlier run has used take part, and the run is postponed until
+    the sites have about this many."""
 
 
 class Plan(Settings):

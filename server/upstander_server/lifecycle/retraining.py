@@ -15,9 +15,10 @@ from upstander_common.formats.folders import ABANDONED, PLAN, ROUNDS
 from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import EarlierRun, ResolvedPlan
 from upstander_common.plan.events import noise_level
-from upstander_common.plan.layout import FUSION, Layout, Vector
+from upstander_common.plan.layout import Layout, Vector
 from upstander_common.wire import messages
 from upstander_server.lifecycle.checkpoint import LATEST, PREVIOUS, Checkpoint
+from upstander_server.rounds import papers
 
 log = logging.getLogger("upstander.server")
 
@@ -128,8 +129,7 @@ def inherited_weights(folder: Path, plan: ResolvedPlan) -> Vector | None:
         )
     weights, layout = load_model(parent.folder)[1], Layout(plan.resolved.tensors)
     weights[: layout.trained("heads")] *= parent.record.temperature
-    if FUSION in plan.resolved.tensors:
-        layout.split(weights)[FUSION][:] = 0
+    papers.before_the_next_run(plan, weights)
     return weights
 
 
@@ -154,7 +154,7 @@ def _check_fit(old: ResolvedPlan, new: ResolvedPlan) -> None:
     if old.resolved.tensors != new.resolved.tensors:
         raise UpstanderError(
             "this plan's weights have other shapes than the last model's. "
-            "Keep training.public_examples as it was and, with a GBLS, whether privacy is off."
+            "Keep training.public_examples and privacy.mode as they were, or give --from-scratch."
         )
     if old.rounds("adapters") and not new.rounds("adapters"):
         raise UpstanderError(

@@ -32,7 +32,7 @@ def render(current: History) -> str:
     """While a run is postponed, the last real one is shown under the news of that."""
     history = current.last_run or current
     summary = history.summary or {}
-    shards, hidden = summary.get("sites", {}), history.progress.scored and not history.scored
+    shards = summary.get("sites", {})
     return _TEMPLATES.get_template("page.html").render(
         current=current,
         history=history,
@@ -40,7 +40,6 @@ def render(current: History) -> str:
         state=state_of(current),
         last_state=state_of(history) if current.last_run else None,
         worth=worth.answer(history),
-        hidden=worth.hidden_by_noise(history) if hidden else None,
         privacy=figures.privacy(history),
         quality=figures.quality(history),
         noised=not summary and history.plan.privacy.mode != "off",

@@ -90,7 +90,7 @@ def _without_exact_figures(history: History) -> Answer:
         )
     elif progress.scored:
         sentence = TOO_FEW
-        notes.append(hidden_by_noise(history))
+        notes.append(_hidden_by_noise(history))
     elif not (stale or plan.evaluation.holdout):
         notes.append(
             "No message was held out, and no public site answered. Set evaluation.holdout, or "
@@ -100,7 +100,7 @@ def _without_exact_figures(history: History) -> Answer:
     return _with_advice(history, Answer("unclear", sentence, notes))
 
 
-def hidden_by_noise(history: History) -> str:
+def _hidden_by_noise(history: History) -> str:
     plan, sites = history.plan, len(history.progress.joined.weights)
     share, noise = plan.evaluation.holdout, plan.resolved.noise.evaluation * math.sqrt(sites)
     if not noise:

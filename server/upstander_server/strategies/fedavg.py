@@ -156,12 +156,7 @@ class FedAvg(Strategy):
         plan, pace = self.plan, f"step size {self.task().step_size:.3g}"
         if plan.optimiser != "sgd":
             pace = f"{plan.optimiser} at {learning_rate(plan, self.phase):g}"
-        below = {"adapters": "adapters and ", "full": "encoders and ", "none": ""}[
-            plan.model.tuning
-        ]
-        top = "necks" if plan.model.head == "gbls" else "heads"
         log.info(
-            "Training the %s with %s: %s rounds, %s values in an update, %s.",
-            "heads" if self.phase == "heads" else below + top,
-            *(type(self).__name__, plan.rounds(self.phase), f"{self.size:,}", pace),
+            "Training the %s phase with %s: %s rounds, %s values in an update, %s.",
+            *(self.phase, type(self).__name__, plan.rounds(self.phase), f"{self.size:,}", pace),
         )

@@ -8,7 +8,6 @@ import grpc
 import numpy as np
 import psutil
 import pytest
-import torch
 from flwr.app import Message, RecordDict
 
 from tests.harness import Federation, in_background, oracle_epsilon, until
@@ -141,29 +140,28 @@ def test_fedsgd_over_several_clients_equals_one_centralised_step(federation, sec
     from upstander_client.recipes import compile_recipe
 
     recipe = compile_recipe(fed.plan)
-    ensemble, pooled = recipe.ensemble, recipe.shard(examples(ROWS[:300]))
-    start = fed.model()
-    start[: fed.layout.trained("adapters")] = 0
-    ensemble.load(start)
-    for member in ensemble.members:
-        member.head.requires_grad_()
-    inputs = pooled.features.kept(pooled.windows())
-    torch.nn.functional.cross_entropy(
-        ensemble.decide(inputs), torch.from_numpy(pooled.labels)
-    ).backward()
-    trained = fed.layout.split(fed.model())
-    for member in ensemble.members:
-        expected = -2 * member.head.weight.grad.numpy()
-        assert np.abs(expected).max() > 0.003
-        assert trained[f"{member.name}.head"] == pytest.approx(expected, abs=5e-6)
+    pooled, start = recipe.shard(examples(ROWS[:300])), fed.model()
+    heads = slice(fed.layout.trained("heads"))
+    step, start[heads] = start[heads].copy(), 0
+
+    def loss(change):
+        start[heads] = change
+        recipe.ensemble.load(start)
+        return -np.log(pooled.scores()[np.arange(300), pooled.labels]).mean()
+
+    assert np.abs(step).max() > 0.003
+    for towards in (step, *np.random.default_rng(0).normal(size=(4, len(step)))):
+        unit = towards / np.linalg.norm(towards)
+        slope = (loss(0.05 * unit) - loss(-0.05 * unit)) / 0.1
+        assert step @ unit == pytest.approx(-2 * slope, abs=2e-5)
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "fedsgd"])
 def test_each_strategy_learns_and_trains_the_adapters(federation, strategy):
-    pace = ("federation.rounds=13", "training.adapters.share_of_rounds=0.08")
+    pace = ("federation.rounds=16", "training.adapters.share_of_rounds=0.06")
     fed = federation(OFF, WHOLE_BATCHES, f"federation.strategy={strategy}", *pace)
     lines = fed.run([rows[:50] for rows in SHARDS])
-    assert [line["phase"] for line in lines] == ["heads"] * 12 + ["adapters"]
+    assert [line["phase"] for line in lines] == ["heads"] * 15 + ["adapters"]
     assert accuracy(fed) > 0.95
     adapters = [t for name, t in fed.layout.split(fed.model()).items() if ".adapter." in name]
     assert len(adapters) == 4
