@@ -5,6 +5,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,11 @@ def unseen(
     """A check from outside: words are cut from the text as given, and `predict` scores the rest."""
     weights, figures = {term(word.word): word.weight for word in found.words}, {}
     terms = list(weights)
-    for name, most in (("two or three words", 3), ("up to half of the words", len(terms) // 2)):
+    half = len(terms) // 2
+    sizes = {"two or three words": (2, 3), "up to half": (2, half), "half": (half, half)}
+    for name, bounds in sizes.items():
         if len(terms) >= 8:
-            cuts = [[], *(dice.sample(terms, dice.randint(2, most)) for _ in range(CHECKS))]
+            cuts = [[], *(dice.sample(terms, dice.randint(*bounds)) for _ in range(CHECKS))]
             verdicts = detector.predict(without(text, found, cut) for cut in cuts)
             odds = logit([verdict.scores[found.label] for verdict in verdicts])
             predicted = odds[0] - [sum(map(weights.get, cut)) for cut in cuts]
@@ -80,16 +83,20 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--messages", type=int, default=200)
     parser.add_argument("--method", choices=("lime", "ig"), default="lime")
+    parser.add_argument("--perturbations", type=int, help="for the lime package")
     arguments = parser.parse_args()
     detector, dice = Detector.load(arguments.model), random.Random(0)
     texts = [row.text for row in Table(arguments.data, labelled=False)]
     dice.shuffle(texts)
-    detector.explain("This loads what the others need.", arguments.method)
+    explain = partial(
+        detector.explain, method=arguments.method, perturbations=arguments.perturbations
+    )
+    explain("This loads what the others need.")
     figures = defaultdict(list)
     for text in texts[: arguments.messages]:
-        started = time.perf_counter()
-        found = detector.explain(text, arguments.method)
-        row = {"Seconds": time.perf_counter() - started, "R² of the log-odds": found.r2}
+        started = time.process_time()
+        found = explain(text)
+        row = {"Seconds of a core": time.process_time() - started, "The R² that it reports": found.r2}
         if arguments.method == "ig":
             row["Completeness error"] = found.completeness_error
         row |= unseen(detector, text, found, dice)

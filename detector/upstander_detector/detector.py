@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +19,21 @@ from upstander_detector.evaluation.calibration import (
     logarithms,
     tempered,
 )
-from upstander_detector.explain.lime import lime, r2_of
-from upstander_detector.explain.words import Explanation, Passage
+from upstander_detector.explain.lime import quick, r2_of, sampled
+from upstander_detector.explain.words import Explanation, Part, Passage
 from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_detector.model import starters
 from upstander_detector.model.cores import shared_out
 from upstander_detector.model.verdict import sigmoid
 from upstander_detector.scorer import Scorer, open_model
+from upstander_detector.text.edits import Normalised
 from upstander_detector.text.language import reads_as
 from upstander_detector.text.readings import read
 
 __all__ = ["Detector", "Explanation", "Verdict"]
 
 METHODS = ("lime", "ig")
+MOST_PERTURBATIONS = 100_000
 
 _BATCH_MESSAGES = 512
 _BATCH_CHARACTERS = 100_000
@@ -45,6 +48,8 @@ class Verdict:
     `dangers` are those of them that are at the model's threshold for danger, and a message with
     any is never allowed. `accuses` is false for a message that is allowed, and for one that goes to
     a person although its author is not the bully: they may be at risk, or they quote abuse.
+    `by_quotation` is true if a quotation gave it its action or a danger. The label and the harm
+    are always those of the author's own words.
     """
 
     label: str
@@ -57,6 +62,7 @@ class Verdict:
     attributes: dict[str, float] = field(default_factory=dict)
     dangers: dict[str, float] = field(default_factory=dict)
     accuses: bool = False
+    by_quotation: bool = False
 
     @property
     def likely(self) -> dict[str, float]:
@@ -101,32 +107,62 @@ class Detector:
             verdicts += chain.from_iterable(shared_out(self._verdicts, parts))
         return verdicts
 
-    def explain(self, text: str, method: str = "lime", attribute: str | None = None) -> Explanation:
-        """Word weights by "lime" or "ig", for the verdict's label or for an attribute. In a long
-        message they cover the window that gave that score.
+    def explain(
+        self,
+        text: str,
+        method: str = "lime",
+        attribute: str | None = None,
+        perturbations: int | None = None,
+    ) -> Explanation:
+        """Word weights by "lime" or "ig", for the verdict's label or for an attribute. They cover
+        the part of the message that gave the verdict, or the attribute its score.
+
+        With `perturbations`, the `lime` package draws that many, in place of our quick choice.
         """
-        if method not in METHODS:
-            raise UpstanderError(f"the method must be {' or '.join(METHODS)}, not {method!r:.40}.")
+        _check_method(method, perturbations)
         self._check(attribute)
-        normalised = read(_checked(text), self.model.rules.reading).own
-        if not normalised.text:
-            raise UpstanderError("the message is empty, so there is nothing to explain.")
-        found = self.model.scores([normalised.text], by_all=True)
-        if attribute is None:
-            output, window = int(found.scores[0].argmax()), found.windows[0]
-        else:
-            place = self.attributes.index(attribute)
-            output, window = len(self.labels) + place, found.attribute_windows[0][place]
-        name, passage = attribute or self.labels[output], Passage(text, normalised, window)
-        score, error = partial(self._log_odds, output), None
+        output, passage, part = self._deciding(_checked(text), attribute)
+        name, score, error = attribute or self.labels[output], partial(self._log_odds, output), None
         if not passage.size:
-            return Explanation(name, 0.0, [], 0.0 if method == "ig" else None)
+            return Explanation(name, 0.0, [], 0.0 if method == "ig" else None, part)
         if method == "ig":
             weights, error = self.model.gradients(passage, output, self.calibration.temperature)
             r2 = r2_of(weights, passage, score)
+        elif perturbations:
+            weights, r2 = sampled(passage, score, int(perturbations))
         else:
-            weights, r2 = lime(passage, score)
-        return Explanation(name, r2, passage.words(weights), error)
+            weights, r2 = quick(passage, score)
+        return Explanation(name, r2, passage.words(weights), error, part)
+
+    def _deciding(self, text: str, attribute: str | None) -> tuple[int, Passage, Part]:
+        """Which output is to be explained, and the window that decided it."""
+        message = read(text, self.model.rules.reading)
+        if not message.own.text:
+            raise UpstanderError("the message is empty, so there is nothing to explain.")
+        found, source = self.model.scores([message.own.text]), message.own
+        output = int(found.scores[0].argmax())
+        part: Part = "reply" if message.quoted.text else "message"
+        if message.quoted.text and self._quotation_decides(text, message.own, attribute):
+            source, part = message.quoted, "quotation"
+            found = self.model.scores([source.text])
+        window = found.windows[0]
+        if attribute is not None:
+            place = self.attributes.index(attribute)
+            output, window = len(self.labels) + place, found.attribute_windows[0][place]
+        if window != source.text and part != "quotation":
+            part = "passage"
+        return output, Passage(text, source, window), part
+
+    def _quotation_decides(self, text: str, own: Normalised, attribute: str | None) -> bool:
+        """If the reply is flagged, its own words are still what a person needs to see."""
+        (verdict,) = self._verdicts([text])
+        if attribute is None:
+            return verdict.by_quotation and not verdict.flagged
+        (alone,) = self._judged([own.text])
+        return (
+            attribute in verdict.dangers
+            and verdict.dangers[attribute] > alone.attributes[attribute]
+        )
 
     def _check(self, attribute: str | None) -> None:
         if attribute is not None and not self.attributes:
@@ -137,7 +173,7 @@ class Detector:
             )
 
     def _log_odds(self, output: int, texts: Sequence[str]) -> NDArray[np.float64]:
-        found = self.model.scores(texts, by_all=True)
+        found = self.model.scores(texts)
         if output >= len(self.labels):
             return found.attributes[:, output - len(self.labels)]
         scores = tempered(found.scores, self.calibration.temperature)
@@ -148,20 +184,21 @@ class Detector:
         messages = [read(text, self.model.rules.reading) for text in texts]
         quoting = [i for i, message in enumerate(messages) if message.quoted.text]
         parts = [m.own.text for m in messages] + [messages[i].quoted.text for i in quoting]
-        found = self.model.scores(parts)
-        rows, chances = (
-            tempered(found.scores, self.calibration.temperature),
-            sigmoid(found.attributes),
-        )
-        # No empty message was trained on, and none can hurt.
-        if any(empty := [not part for part in parts]):
-            chances[empty] = 0
-            rows[empty] = self._calm / self._calm.sum() if self.harmless else rows[empty]
-        harms = harm_of(rows, self._calm).tolist()
-        verdicts = list(map(self._verdict, parts, rows.tolist(), harms, chances.tolist()))
+        verdicts = self._judged(parts)
         for i, quoted in zip(quoting, verdicts[len(texts) :], strict=True):
             verdicts[i] = _quoting(verdicts[i], quoted)
         return verdicts[: len(texts)]
+
+    def _judged(self, normalised: Sequence[str]) -> list[Verdict]:
+        found = self.model.scores(normalised)
+        rows = tempered(found.scores, self.calibration.temperature)
+        chances = sigmoid(found.attributes)
+        # No empty message was trained on, and none can hurt.
+        if any(empty := [not text for text in normalised]):
+            chances[empty] = 0
+            rows[empty] = self._calm / self._calm.sum() if self.harmless else rows[empty]
+        harms = harm_of(rows, self._calm).tolist()
+        return list(map(self._verdict, normalised, rows.tolist(), harms, chances.tolist()))
 
     def _verdict(self, text: str, row: list[float], harm: float, chances: list[float]) -> Verdict:
         """The one rule for what is done with a message, and why."""
@@ -195,6 +232,7 @@ def _quoting(own: Verdict, quoted: Verdict) -> Verdict:
         action="flag" if own.flagged else "review",
         attributes={name: worse.get(name, score) for name, score in own.attributes.items()},
         dangers=own.dangers | worse,
+        by_quotation=own.action == "allow" or bool(worse.keys() - own.dangers.keys()),
     )
 
 
@@ -210,6 +248,20 @@ def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
             batch, characters = [], 0
     if batch:
         yield batch
+
+
+def _check_method(method: str, perturbations: int | None) -> None:
+    if method not in METHODS:
+        raise UpstanderError(f"the method must be {' or '.join(METHODS)}, not {method!r:.40}.")
+    if perturbations is None:
+        return
+    if method != "lime":
+        raise UpstanderError("only the method lime takes a number of perturbations.")
+    if not isinstance(perturbations, Integral) or not 2 <= perturbations <= MOST_PERTURBATIONS:
+        raise UpstanderError(
+            f"perturbations must be a whole number from 2 to {MOST_PERTURBATIONS:,}, "
+            f"not {perturbations!r:.40}."
+        )
 
 
 def _checked(text: str) -> str:

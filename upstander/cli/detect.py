@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from upstander.reports.explanation import Finding
     from upstander_detector.detector import Verdict
     from upstander_detector.files.table import Table
+    from upstander_detector.text.readings import Reading
 
 _ENGLISH = ("en",)
 _ACTIONS = {
@@ -77,7 +78,7 @@ def predict(
     for row, verdict in verdicts(detector, rows):
         foreign |= not verdict.in_language
         if as_json:
-            print_json(asdict(verdict))
+            print_json(vars(verdict))
         else:
             show_verdict(row.message if data else row.text, verdict, detector.languages)
     if foreign:
@@ -97,6 +98,10 @@ def explain(
     attribute: Annotated[
         str | None, typer.Option(metavar="NAME", help="Explain an attribute, such as threat.")
     ] = None,
+    perturbations: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Run the lime package on N copies. It is slower."),
+    ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page too.")] = None,
     device: options.Device = None,
     as_json: options.Json = False,
@@ -113,21 +118,24 @@ def explain(
         raise UpstanderError("--sample needs --data FILE.")
     EXPLANATION.check(html)
     columns = Columns(text_column, encoding=encoding)
-    texts = _messages(Table(data, columns, labelled=False), sample) if data else []
+    texts = _messages(Table(data, columns, labelled=False)) if data else []
 
     from upstander import Detector
     from upstander.reports.explanation import Finding, drivers_page, verdict_page
     from upstander_detector.explain.drivers import drivers
 
     detector = Detector.load(model)
+    explained = partial(
+        detector.explain, method=method, attribute=attribute, perturbations=perturbations
+    )
     if text is None:
+        texts = _sample(texts, sample, detector.model.rules.reading)
         shown = track(texts, "Explaining", console=stderr, disable=not stderr.is_terminal)
-        every = (detector.explain(each, method, attribute) for each in shown)
-        table = drivers(every, [attribute] if attribute else detector.labels)
+        table = drivers(map(explained, shown), [attribute] if attribute else detector.labels)
         result = {"rows": len(texts), "labels": {k: asdict(row) for k, row in table.items()}}
         page, show = partial(drivers_page, table, detector.harmless), partial(show_drivers, table)
     else:
-        found = detector.explain(text, method, attribute)
+        found = explained(text)
         result = asdict(found)
         finding = Finding.of(detector, text, found, bool(attribute))
         page = partial(verdict_page, text, finding)
@@ -140,14 +148,22 @@ def explain(
         show()
 
 
-def _messages(table: "Table", sample: int | None) -> list[str]:
-    """The distinct messages that can be explained. A sample is the same each time."""
+def _messages(table: "Table") -> list[str]:
+    """The distinct messages, as they were written."""
     from upstander_detector.files.clean import clean
 
-    texts = [e.row.message for e in clean(row.relabelled("any") for row in table).examples]
+    texts = [e.row.text for e in clean(row.relabelled("any") for row in table).examples]
     if not texts:
         raise UpstanderError(f"{table.name}: no row has a message to explain.")
-    return random.Random(0).sample(texts, sample) if sample and sample < len(texts) else texts
+    return texts
+
+
+def _sample(texts: list[str], size: int | None, reading: "Reading") -> list[str]:
+    """It is the same each time, and has none in which this model finds nothing to read."""
+    from upstander_detector.text.readings import read
+
+    chosen = random.Random(0).sample(texts, size) if size and size < len(texts) else texts
+    return [text for text in chosen if read(text, reading).own.text]
 
 
 def show_verdict(text: str, verdict: "Verdict", languages: Sequence[str] = _ENGLISH) -> None:
@@ -156,12 +172,16 @@ def show_verdict(text: str, verdict: "Verdict", languages: Sequence[str] = _ENGL
     if not verdict.in_language:
         shown = f"({'not English' if languages == _ENGLISH else 'another language'}) {shown}"
     line = f"  harm {verdict.harm:.2f}  {verdict.label:{width}}  {shown}"
-    found = Text(f"  {_likely_attributes(verdict)}".rstrip(), "cyan")
-    stdout.print(Text.assemble(_ACTIONS[verdict.action], printable(line), found))
+    found, action = f"  {_likely_attributes(verdict)}".rstrip(), _ACTIONS[verdict.action]
+    if stdout.is_terminal:
+        stdout.print(Text.assemble(action, printable(line), (found, "cyan")))
+    else:  # Rich would take a tenth as long as the verdict did.
+        print(action[0], printable(line), found, sep="")
 
 
 def _likely_attributes(verdict: "Verdict") -> str:
     shown = [f"{name} {score:.2f}" for name, score in verdict.likely.items()]
+    shown += ["by what it quotes"] * verdict.by_quotation
     return f"[{', '.join(shown)}]" if shown else ""
 
 

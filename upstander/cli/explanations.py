@@ -25,8 +25,8 @@ def show_finding(text: str, finding: "Finding") -> None:
             colour = "red" if word.weight > 0 else "blue"
             marked.stylize(f"bold underline {colour}", word.start, word.end)
     start, end = explained_part(text, explanation)
-    if end - start < len(text):
-        stdout.print("The message is long, and this passage gave the verdict:")
+    if finding.scope:
+        stdout.print(finding.scope)
     stdout.print(marked[start:end])
     label = explanation.label
     subject = finding.headline
@@ -43,6 +43,8 @@ def show_finding(text: str, finding: "Finding") -> None:
     ]
     if rows:
         print_table(("Word", f"Raises (+) or lowers (-) {finding.weighed}", "Weight"), rows, left=2)
+    if finding.advice:
+        stdout.print(finding.advice)
 
 
 def show_drivers(table: dict[str, "Drivers"]) -> None:

@@ -1,70 +1,126 @@
 """LIME (Ribeiro et al. 2016): a linear model of how a score changes when words are removed.
 
-Its neighbourhood is the message less one or two words. Near the message a linear model fits, and
-needs a hundredth of the samples that the `lime` package draws from all over.
+`quick` chooses its removals, and needs a sixtieth of the 5,000 that the `lime` package draws at
+random. `sampled` is the package itself.
 """
 
 import itertools
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upstander_common.missing import not_installed
 from upstander_detector.explain.words import Passage, Score
 
-# Beyond one for each term.
-_EXTRA_PAIRS = 16
-# In a message this short, two words often stand in for each other, and every subset is cheap.
+Kept = NDArray[np.bool_]
+"""A row for each perturbation, which marks the terms that it keeps."""
+Values = NDArray[np.float64]
+
+# In a message this short, every subset is cheap.
 _FEW = 6
+# How many removals of a quarter to a half of the terms: for each term, and besides.
+_WIDE_EACH, _WIDE_EXTRA = 1.5, 16
+# The message itself counts so much that the weights are changes from its own score.
+_ANCHOR = 1e4
 _CHECKS = 32
 RIDGE = 0.01
 
 
-def lime(passage: Passage, score: Score) -> tuple[NDArray[np.float64], float]:
-    """Each term's weight, and the R² of predicting each perturbation from a fit to the others."""
-    kept = perturbations(passage.size)
-    return fit(kept, score([passage.keeping(row) for row in kept]))
+def quick(passage: Passage, score: Score) -> tuple[Values, float]:
+    """Each term's weight, and the R² of predicting each perturbation from a fit to the others.
 
-
-def fit(kept: NDArray[np.bool_], scores: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
-    """Ridge regression, in which the perturbations count alike, since all are near the message.
-
-    A single term has two perturbations, and neither can be spared. Its R² is given as 0.
+    Removing more words changes the score more, so such a row counts for less.
     """
-    centred, changes = kept - kept.mean(0), scores - scores.mean()
-    solver = np.linalg.solve(centred.T @ centred + RIDGE * np.eye(kept.shape[1]), centred.T)
-    weights = solver @ changes
-    if kept.shape[1] == 1:
-        return weights, 0.0
-    # A row's error over 1 less its leverage is its error under a fit that leaves it out.
-    leverages = 1 / len(kept) + (centred * solver.T).sum(1)
-    return weights, _r2(scores, (changes - centred @ weights) / (1 - leverages))
+    kept = perturbations(passage.size)
+    closeness = np.ones(len(kept))
+    if passage.size > _FEW:
+        closeness = 1 / np.maximum((~kept).sum(1), 1 / _ANCHOR)
+    scores = score([passage.keeping(row) for row in kept])
+    weights, errors = fit(kept, scores, closeness, RIDGE)
+    return weights, _r2(scores[1:], errors[1:])
 
 
-def r2_of(weights: NDArray[np.float64], passage: Passage, score: Score) -> float:
+def sampled(passage: Passage, score: Score, samples: int) -> tuple[Values, float]:
+    """As `quick`, by the package, with its own sampling, kernel and regression.
+
+    It reads a number in place of each term, so that it removes the words that we mark. Its own R²
+    is of the rows that it was fitted to, so each is left out here, with all of its copies.
+    """
+    try:
+        from lime.lime_text import LimeTextExplainer
+    except ModuleNotFoundError as error:
+        raise not_installed("a number of perturbations", error) from None
+    seen: list[tuple[Kept, NDArray[np.intp], Values]] = []
+
+    def classify(copies: list[str]) -> Values:
+        kept = np.zeros((len(copies), passage.size), bool)
+        for row, copy in zip(kept, copies, strict=True):
+            row[[int(number) for number in copy.split()]] = True
+        kept, places, counts = np.unique(kept, axis=0, return_inverse=True, return_counts=True)
+        seen.append((kept, counts, scores := score([passage.keeping(row) for row in kept])))
+        return scores[places.reshape(-1, 1)]
+
+    explainer = LimeTextExplainer(feature_selection="none", random_state=0)
+    numbers = " ".join(map(str, range(passage.size)))
+    found = explainer.explain_instance(numbers, classify, [0], num_samples=samples)
+    weights = np.array([weight for _, weight in sorted(found.local_exp[0])])
+    ((kept, counts, scores),) = seen
+    distances = 100 * (1 - np.sqrt(kept.mean(1)))  # As the package's, from the cosine.
+    closeness = counts * explainer.base.kernel_fn(distances)
+    return weights, _r2(scores, fit(kept, scores, closeness, 1.0)[1], closeness)
+
+
+def fit(kept: Kept, scores: Values, closeness: Values, ridge: float) -> tuple[Values, Values]:
+    """Weighted ridge regression: the weights, and each row's error under a fit to the others."""
+    shares = closeness / closeness.sum()
+    centred, changes = kept - shares @ kept, scores - shares @ scores
+    weighted = centred.T * closeness
+    solver = np.linalg.solve(weighted @ centred + ridge * np.eye(kept.shape[1]), weighted)
+    weights, leverages = solver @ changes, shares + (centred * solver.T).sum(1)
+    return weights, (changes - centred @ weights) / np.maximum(1 - leverages, 1e-12)
+
+
+def r2_of(weights: Values, passage: Passage, score: Score) -> float:
     """How well weights that were found in another way predict the same perturbations."""
     whole, *others = perturbations(passage.size)
     kept = np.array([whole, *others[:: -(-len(others) // _CHECKS)]])
     scores = score([passage.keeping(row) for row in kept])
-    return _r2(scores, scores - (scores[0] - ~kept @ weights))
+    return _r2(scores[1:], (scores - (scores[0] - ~kept @ weights))[1:])
 
 
-def perturbations(terms: int) -> NDArray[np.bool_]:
-    """Which terms each keeps: all, then all but each one, then all but some pairs.
+@lru_cache(128)
+def perturbations(terms: int) -> Kept:
+    """The message, then all but each term, then all but a quarter to a half of them.
 
-    No two are alike, so none is held out in vain, and every term is in about as many pairs.
-    Of a few terms, every subset is taken instead.
+    No two are alike, so none is held out in vain. Of a few terms, every subset is taken instead.
     """
     if terms <= _FEW:
         return np.array(list(itertools.product((True, False), repeat=terms)))
-    order, wanted = np.random.default_rng(0).permutation(terms).tolist(), terms + _EXTRA_PAIRS
-    rings = (zip(order, order[step:] + order[:step], strict=True) for step in range(1, terms))
-    pairs = dict.fromkeys(map(frozenset, itertools.islice(itertools.chain(*rings), wanted)))
-    removals = [(), *((term,) for term in range(terms)), *pairs]
-    kept = np.ones((len(removals), terms), bool)
-    for row, removed in zip(kept, removals, strict=True):
-        row[list(removed)] = False
-    return kept
+    sizes = np.linspace(terms / 4, terms / 2, round(_WIDE_EACH * terms) + _WIDE_EXTRA)
+    wide = np.unique(_balanced(terms, sizes.round().astype(int).tolist()), axis=0)
+    return ~np.vstack([np.zeros(terms, bool), np.eye(terms, dtype=bool), wide])
 
 
-def _r2(scores: NDArray[np.float64], errors: NDArray[np.float64]) -> float:
-    return float(1 - np.mean(errors**2) / scores.var()) if np.ptp(scores) else 0.0
+def _balanced(terms: int, sizes: list[int]) -> NDArray[np.bool_]:
+    """Sets of these sizes, in which each term and each pair occur about equally often. They tell
+    the terms' effects apart with fewer rows than random sets would.
+    """
+    dice, together = np.random.default_rng(0), np.zeros((terms, terms))
+    sets = np.zeros((len(sizes), terms), bool)
+    for chosen, size in zip(sets, sizes, strict=True):
+        costs = size * together.diagonal() + dice.random(terms) / 2
+        for _ in range(size):
+            chosen[term := costs.argmin()] = True
+            costs += together[term]
+            costs[term] = np.inf
+        together += np.outer(chosen, chosen)
+    return sets
+
+
+def _r2(scores: Values, errors: Values, shares: Values | None = None) -> float:
+    """It is given as 0 where there is nothing to test on, as in a message of one word."""
+    if len(scores) < 3 or not np.ptp(scores):
+        return 0.0
+    spread = np.average((scores - np.average(scores, weights=shares)) ** 2, weights=shares)
+    return float(1 - np.average(errors**2, weights=shares) / spread)

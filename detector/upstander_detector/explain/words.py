@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from upstander_detector.text.normalise import Normalised, normalise
 
 Span = tuple[int, int]
+Part = Literal["message", "passage", "quotation", "reply"]
 Score = Callable[[Sequence[str]], NDArray[np.float64]]
 
 # To `re`, the vowel signs of scripts such as Devanagari are not part of a word.
@@ -32,13 +34,15 @@ class Word:
 class Explanation:
     """Weights are in log-odds of `label`, which is the verdict's or else the attribute asked for.
     `r2` is how well they predict the effect of removing words, on removals that they were not
-    fitted to. Only "ig" has a `completeness_error`.
+    fitted to. Only "ig" has a `completeness_error`. `part` is what gave the verdict and is
+    explained: the whole message, a passage of a long one, a quotation, or the reply to one.
     """
 
     label: str
     r2: float
     words: list[Word]
     completeness_error: float | None = None
+    part: Part = "message"
 
 
 def term(word: str) -> str:
@@ -70,7 +74,7 @@ class Passage:
     def keeping(self, kept: NDArray[np.bool_]) -> str:
         """The text with only those terms."""
         parts, done = [], 0
-        for (start, end), keep in zip(self.spans, kept[self.terms], strict=True):
+        for (start, end), keep in zip(self.spans, kept[self.terms].tolist(), strict=True):
             if not keep:
                 parts.append(self.text[done:start])
                 done = end

@@ -7,10 +7,16 @@ from upstander_common.pages import templates
 from upstander_detector.detector import Detector, Explanation, Verdict
 from upstander_detector.explain.drivers import Drivers
 from upstander_detector.explain.words import Span, Word, term
-from upstander_detector.text.normalise import normalise
 
 _TEMPLATES = templates(__package__)
-_POOR_FIT = 0.7
+_POOR_FIT = 0.6
+# A message up to this long is shown whole, whichever part of it is explained.
+_SHOWN_WHOLE = 300
+_PARTS = {
+    "passage": "The message is long, and only the passage that gave the verdict is explained.",
+    "quotation": "The quotation is scored apart from the reply, and its words are explained.",
+    "reply": "The quotation is scored apart. Only the author's own words are explained.",
+}
 _ACTIONS = {"allow": "Allowed", "review": "For review", "flag": "Flagged"}
 
 
@@ -40,8 +46,12 @@ class Finding:
         harmful = {k: score for k, score in verdict.scores.items() if k not in self.harmless}
         if verdict.action == "allow" or not harmful:
             return action
+        if verdict.by_quotation and not verdict.flagged:
+            return f"{action}: what it quotes may be {'a danger' if verdict.dangers else 'abuse'}"
         if self.accuses_nobody:
-            return f"{action}: someone may be at risk, or it quotes abuse"
+            return f"{action}: someone may be at risk"
+        if "threat" in verdict.dangers and not verdict.flagged:
+            return f"{action}: it may be a threat"
         return f"{action}: {max(harmful, key=harmful.__getitem__)}"
 
     @property
@@ -69,6 +79,20 @@ class Finding:
         return "the harm" if len(self.harmless) == 1 else f"the odds against {label}"
 
     @property
+    def scope(self) -> str:
+        """Which part is explained, unless it is all of the message."""
+        return _PARTS.get(self.explanation.part, "")
+
+    @property
+    def advice(self) -> str:
+        """The words behind a danger need not be those behind the harm."""
+        dangers = self.verdict.dangers
+        if self.of_attribute or not (dangers and self.verdict.attributes):
+            return ""
+        name = max(dangers, key=dangers.__getitem__)
+        return f"To see the words behind {name}, explain it with --attribute {name}."
+
+    @property
     def _turned(self) -> bool:
         return not self.of_attribute and self.explanation.label in self.harmless
 
@@ -83,7 +107,6 @@ def verdict_page(text: str, finding: Finding) -> bytes:
         finding=finding,
         pieces=_pieces(text, words),
         largest=max((abs(word.weight) for word in words), default=0) or 1,
-        partial=explained_part(text, finding.explanation) != (0, len(text)),
     )
 
 
@@ -107,11 +130,10 @@ def quality(explanation: Explanation) -> str:
 
 
 def explained_part(text: str, explanation: Explanation) -> Span:
-    """All of the text, unless it is so long that one passage gave the verdict."""
-    start = min((word.start for word in explanation.words), default=0)
-    end = max((word.end for word in explanation.words), default=len(text))
-    rest = normalise(f"{text[:start]} {text[end:]}").text
-    return (start, end) if any(map(str.isalnum, rest)) else (0, len(text))
+    """All of the text, unless it is long and only a part of it is explained."""
+    if explanation.part == "message" or len(text) <= _SHOWN_WHOLE or not explanation.words:
+        return 0, len(text)
+    return min(w.start for w in explanation.words), max(w.end for w in explanation.words)
 
 
 def _pieces(text: str, words: Sequence[Word]) -> Iterator[tuple[str, Word | None]]:
