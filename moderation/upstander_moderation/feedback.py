@@ -76,8 +76,8 @@ class Feedback:
         person = self._person(author, source)
         return {person.account} if person.known else set()
 
-    def texts_of(self, author: str, source: str | None = None) -> set[str]:
-        return erasure.texts_of(self.database, self._person(author, source))
+    def names_of(self, author: str, source: str | None = None) -> set[str]:
+        return erasure.names_of(self.database, self._person(author, source))
 
     def erase(
         self,

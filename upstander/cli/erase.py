@@ -1,5 +1,6 @@
 """`erase`: remove one person from a site, and print the receipt."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def erase(
     folder: Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")],
     author: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Erase all that this person wrote.")
+        str | None, typer.Option(metavar="NAME", help="Erase this person, by their id or any name.")
     ] = None,
     messages: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Erase every copy of these messages.")
@@ -30,6 +31,13 @@ def erase(
         list[Path] | None,
         typer.Option(metavar="DIR", help="Another folder that serve has stored in. Repeatable."),
     ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The platform's key, if several have such an author."),
+    ] = None,
+    cases: Annotated[
+        bool, typer.Option("--cases", help="Erase from safeguarding cases too.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     as_json: options.Json = False,
     text_column: options.TextColumn = None,
@@ -49,16 +57,20 @@ def erase(
             raise UpstanderError(f"{place}: no such folder.")
 
     from upstander.upkeep import erasing
-    from upstander.upkeep.receipt import receipt
+    from upstander.upkeep.search import Request
     from upstander_client.site.rows import source_of
 
     columns = options.columns(text_column, label_column, author_column, encoding, label_map)
     texts = _texts(messages, columns) if messages else set()
-    # How the site's own file is read is settled, so with two files these describe the other.
+    # How the site's own file is read is fixed, so with two files these describe the other.
     columns = replace(columns, text=None, encoding=None) if messages else columns
-    source = source_of(folder, data, columns)
-    outcome = erasing.erase(folder, author or "", texts, source, feedback or (), dry_run)
-    (print_json if as_json else _show)(receipt(folder, outcome, dry_run))
+    request = Request(author or "", texts, feedback or (), source, cases)
+
+    def show(receipt: dict[str, Any]) -> None:
+        (print_json if as_json else _show)(receipt)
+        sys.stdout.flush()  # The stored receipt is deleted next.
+
+    erasing.erase(folder, request, source_of(folder, data, columns), dry_run, show)
 
 
 def _texts(path: Path, columns: "Columns") -> set[str]:

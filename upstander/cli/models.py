@@ -40,10 +40,9 @@ def models(
     as_json: options.Json = False,
 ) -> None:
     """List the models that a folder has received, choose the one in use, or delete some."""
-    from upstander.upkeep import models as keeping
-    from upstander_common.formats import choice, versions
+    from upstander.upkeep import models as upkeep
+    from upstander_common.formats import versions
     from upstander_common.formats.folders import SERVER
-    from upstander_common.formats.transaction import transaction
 
     if not folder.is_dir():
         raise UpstanderError(f"{folder}: no such folder.")
@@ -52,30 +51,25 @@ def models(
     given = [flag for flag, on in (others | {"--delete": delete} | sites_only).items() if on]
     if given[1:]:
         raise UpstanderError(f"give {given[0]} or {given[1]}, not both.")
-    at_server, before = (folder / SERVER).is_file(), versions.in_use(folder)
+    at_server = (folder / SERVER).is_file()
     if at_server and any(sites_only.values()):
         raise UpstanderError(
             f"{given[0]} is for a site's folder. Each site decides what it serves."
         )
-    if roll_back or use is not None:
-        wanted = versions.previous(folder) if use is None else versions.find(folder, use)
-        with transaction(folder) as change:
-            (versions.use if at_server else choice.pin)(change, wanted)
-    elif pin:
-        if before is None:
-            raise UpstanderError(f"{folder} has no model in use to pin.")
-        with transaction(folder) as change:
-            choice.pin(change, before)
-    elif unpin or approve or reject:
-        with transaction(folder) as change:
-            (choice.unpin if unpin else choice.approve if approve else choice.reject)(change)
-    elif delete_old:
-        keeping.delete_old(folder)
-    elif delete:
-        keeping.delete(folder, [versions.find(folder, name) for name in delete])
-    if not at_server and (roll_back or use is not None or pin or unpin or approve):
-        with logging_to_stderr():
-            keeping.catch_up(folder)
+    with logging_to_stderr():
+        if roll_back or use is not None:
+            wanted = versions.previous(folder) if use is None else versions.find(folder, use)
+            upkeep.use(folder, wanted)
+        elif pin:
+            if (used := versions.in_use(folder)) is None:
+                raise UpstanderError(f"{folder} has no model in use to pin.")
+            upkeep.use(folder, used)
+        elif unpin or approve or reject:
+            (upkeep.unpin if unpin else upkeep.approve if approve else upkeep.reject)(folder)
+        elif delete_old:
+            upkeep.delete_old(folder)
+        elif delete:
+            upkeep.delete(folder, [versions.find(folder, name) for name in delete])
     _show(folder, at_server, as_json)
 
 

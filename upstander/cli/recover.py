@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from upstander.cli import options
-from upstander.cli.output import printable, stdout
+from upstander.cli.output import logging_to_stderr, printable, stdout
 
 if TYPE_CHECKING:
+    from upstander.upkeep.backups import Backup
     from upstander_detector.files.header import Columns
 
+_NO_LIST = "Its lists were not beside it"
 _EVERY_MESSAGE = "Every message that the site has ever trained on."
 
 
@@ -22,11 +24,14 @@ def backup(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file that ends in .zip.")],
 ) -> None:
     """Copy a folder into one file. It is safe while the client, the server or serve runs."""
-    from upstander.upkeep.backups import back_up
+    from upstander.upkeep.backups import back_up, party, place_for
 
     about = back_up(folder, out)
     held = "the site's key, queue and corrections" if about.kind == "site" else "private keys"
     stdout.print(printable(f"Wrote {out}. It holds {held}, so guard it like the folder."))
+    lists = place_for(party(folder, about.kind), out).name
+    later = "erasures" if about.kind == "site" else "revocations"
+    stdout.print(f"Later {later} will be noted in {lists} beside it. Keep the two together.")
     if (folder / "database.toml").exists():
         stdout.print("The queue is in another database, and not in this file. Back that up too.")
 
@@ -44,30 +49,42 @@ def restore(
     encoding: options.Encoding = None,
 ) -> None:
     """Put a backup back. No file is overwritten, and a site's ε errs towards more spent."""
-    from upstander.upkeep import backups
+    from upstander.upkeep.backups import Backup
+    from upstander.upkeep.restoring import restore_server
 
-    with backups.unpacked(file, folder) as (about, copy):
-        said = printable(f"{folder} from the backup of {about.time}")
-        if about.kind != "site":
-            backups.put_back_server(copy, folder)
-            stdout.print(f"Restored {said}. Repeat every enrolment and revocation since then.")
-            return
+    backup = Backup.read(file)
+    said = printable(f"Restored {folder} from the backup of {backup.about.time}")
+    if backup.about.kind == "site":
+        columns = options.columns(text_column, label_column, author_column, encoding, label_map)
+        _restore_site(backup, folder, data, columns, said)
+    elif (revoked := restore_server(backup, folder)) is None:
+        stdout.print(f"{said}. {_NO_LIST}, so repeat every revocation and enrolment since then.")
+    else:
+        stdout.print(f"{said}. Certificates that were revoked since, and still are: {revoked:,}.")
+        stdout.print("Repeat every enrolment since then.")
 
-        from upstander.upkeep.restoring import put_back
-        from upstander_client.site.rows import source_of
 
-        restored = put_back(copy, folder)
-    stdout.print(
-        f"Restored {said}: {printable(', '.join(restored.names)) or 'nothing was missing'}."
-    )
+def _restore_site(
+    backup: "Backup", folder: Path, data: Path | None, columns: "Columns", said: str
+) -> None:
+    from upstander.upkeep.models import fit_personal
+    from upstander.upkeep.restoring_site import restore_site
+    from upstander_client.site.rows import source_of
+
+    restored = restore_site(backup, folder)
+    stdout.print(f"{said}: {printable(', '.join(restored.names)) or 'nothing was missing'}.")
     stdout.print("If the old folder still exists anywhere, never start a client on it again.")
-    if not restored.erasures_survived:
-        stdout.print("Repeat every erasure since then, before the client starts.")
-    columns = options.columns(text_column, label_column, author_column, encoding, label_map)
+    if restored.erasures is None:
+        stdout.print(f"{_NO_LIST}. Repeat every erasure since then, before the client starts.")
+    elif restored.erasures:
+        stdout.print(f"Erasures that were made since, and still hold: {restored.erasures:,}.")
     if restored.awaited:
         stdout.print(printable(f"{restored.awaited} is missing. Bring it back first, if you can."))
     if not restored.awaited and (source := source_of(folder, data, columns)):
         _mend(folder, *source, from_backup=False, dispute=False)
+        if restored.lost_personal:
+            with logging_to_stderr():
+                fit_personal(folder, source)
     else:
         command = f"upstander recover {shlex.quote(str(folder))} --data FILE"
         stdout.print(printable(f"To finish, give it the site's messages: {command}"))
@@ -99,10 +116,15 @@ def recover(
 def _mend(folder: Path, data: Path, columns: "Columns", from_backup: bool, dispute: bool) -> bool:
     """Returns whether anything was lost."""
     from upstander.sites.recovering import mend
+    from upstander.sites.unfinished import finish_queue
+    from upstander_client.privacy.ledger import UNITS
     from upstander_client.privacy.policy import Policy
+    from upstander_common.formats.beside_backups import kept_beside_backups
     from upstander_common.formats.folders import POLICY
 
-    found = mend(folder, data, columns, from_backup, dispute)
+    finish_queue(folder)
+    tags = b"".join(path.read_bytes() for path in kept_beside_backups(folder, UNITS))
+    found = mend(folder, data, columns, from_backup, dispute, tags)
     units = f"{found.units:,} {Policy.read(folder / POLICY).unit}s"
     if found.releases:
         stdout.print(f"Booked {found.releases:,} lost releases against all {units}.")

@@ -22,6 +22,7 @@ from upstander_common.certificates import check_credentials, common_name
 from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import folders
+from upstander_common.formats.beside_backups import keep_beside_backup
 from upstander_common.formats.folders import Credentials, ServerSettings, SiteSettings
 from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan import ResolvedPlan
@@ -174,7 +175,8 @@ def revoke(federation: Path, name: str, keep_newest: bool) -> int:
         changed = settings.model_copy(
             update={"sites": sites, "revoked": (*settings.revoked, *revoked)}
         )
-        changed.write(federation / "server" / folders.SERVER)
+        changed.write(path := federation / "server" / folders.SERVER)
+        keep_beside_backup(path.parent, path.name, path.read_bytes())
     return len(revoked)
 
 

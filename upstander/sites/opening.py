@@ -31,15 +31,27 @@ def open_for_fitting(
     columns: Columns | None = None,
     lock: BaseFileLock | None = None,
     opener: Callable[[Path], Ledger] = Ledger,
+    erasures: Erasures | None = None,
 ) -> Site:
     """With every decision. No client will answer for a site that was opened in this way."""
-    decisions = _rows(folder, lambda: Store(folder))
-    return Site(folder, data, columns, opener=opener, lock=lock, decisions=decisions, sends=False)
+    decisions = _rows(folder, lambda: Store(folder), erasures)
+    return Site(
+        folder,
+        data,
+        columns,
+        opener=opener,
+        lock=lock,
+        decisions=decisions,
+        sends=False,
+        erasures=erasures,
+    )
 
 
-def _rows(folder: Path, stored: Callable[[], Iterable[Correction]]) -> Iterator[Row]:
+def _rows(
+    folder: Path, stored: Callable[[], Iterable[Correction]], erasures: Erasures | None = None
+) -> Iterator[Row]:
     """Nothing is read until the site holds its lock, so no erasure can come in between."""
-    erased = Erasures.of(folder).covers
+    erased = (erasures or Erasures.of(folder)).covers
     for found in stored():
         if not erased(found.text, [found.writer, found.author]):
             yield Row(0, found.text, any_of(found.labels), found.author, account=found.writer)

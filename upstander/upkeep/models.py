@@ -1,14 +1,15 @@
 """Looking after a folder's models, at a site or at the server."""
 
 import logging
-from collections.abc import Sequence
-from importlib.util import find_spec
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from upstander.upkeep.refitting import Refit, Source, refit
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import choice, versions
 from upstander_common.formats.folders import ABANDONED, MODEL, PERSONAL, PLAN, SERVER
-from upstander_common.formats.transaction import transaction
+from upstander_common.formats.model_folder import load_model
+from upstander_common.formats.transaction import Transaction, transaction
 from upstander_common.formats.versions import Version
 from upstander_common.plan import ResolvedPlan
 from upstander_detector.load import kind_of
@@ -27,9 +28,7 @@ def delete(folder: Path, doomed: Sequence[Version]) -> None:
             versions.delete(change, version)
         # A personal model holds a copy of the shared one that it was fitted to.
         own = folder / PERSONAL
-        if kind_of(own) == "personal" and Personal.read(own).about.shared_run in {
-            v.id for v in doomed
-        }:
+        if kind_of(own) and Personal.read(own).about.shared_run in {v.id for v in doomed}:
             change.remove(PERSONAL)
 
 
@@ -55,31 +54,79 @@ def _needed(folder: Path) -> dict[str | None, str]:
     return needed | ({used.id: "is in use"} if used else {})
 
 
-def catch_up(folder: Path) -> None:
-    """After a site's choice: compare a waiting model with the one now in use, and fit the personal
-    model to that. What cannot be done now is left to the client, at the end of its next run.
-    """
-    has_personal = kind_of(folder / PERSONAL) == "personal"
-
-    def stale() -> bool:
-        return has_personal and in_place_of(folder / MODEL) != folder / PERSONAL
-
-    if not (stale() or choice.choice(folder).needs_comparing):
+def use(folder: Path, version: Version) -> None:
+    """A site also pins it."""
+    if (folder / SERVER).is_file():
+        with transaction(folder) as change:
+            versions.use(change, version)
         return
+    _put_in_use(folder, version, lambda change: choice.pin(change, version))
+    _judge_waiting(folder)
 
-    from upstander_client.site.folder import Site
-    from upstander_client.site.rows import last_source
 
+def approve(folder: Path) -> None:
+    _put_in_use(folder, choice.waiting(folder), choice.approve)
+
+
+def reject(folder: Path) -> None:
+    with transaction(folder) as change:
+        choice.reject(change)
+
+
+def unpin(folder: Path) -> None:
+    with transaction(folder) as change:
+        choice.unpin(change)
+    _judge_waiting(folder)
+
+
+def _put_in_use(folder: Path, version: Version, how: Callable[[Transaction], None]) -> None:
+    """Guarantee: a personal model that was fitted to `version` goes live with it."""
+    own, fitted = folder / PERSONAL, Refit()
+    if kind_of(own) and Personal.read(own).about.shared_run != version.id:
+        load_model(version.folder)
+        fitted = _refit(folder, version.folder, _last_source(folder))
+    with transaction(folder) as change:
+        how(change)
+        if fitted.stage:
+            fitted.stage(change)
+
+
+def fit_personal(folder: Path, source: Source) -> None:
+    if stage := _refit(folder, folder / MODEL, source).stage:
+        with transaction(folder) as change:
+            stage(change)
+
+
+def _judge_waiting(folder: Path) -> None:
+    """What cannot be done now is left to the client, at the end of its next run."""
+    if not choice.choice(folder).needs_comparing:
+        return
     try:
-        if not (source := last_source(folder)) or not find_spec("torch"):
-            raise UpstanderError("it needs the site's messages, and the full installation.")
+        if not (source := _last_source(folder)):
+            raise UpstanderError("the site's file was not found.")
 
+        from upstander.sites.opening import open_for_fitting
         from upstander.sites.personal import refresh
         from upstander_detector.local.comparison import judge_new_model
 
-        with Site(folder, *source) as site:
+        with open_for_fitting(folder, *source) as site:
             judge_new_model(site)
-            if stale():
+            if kind_of(folder / PERSONAL) and in_place_of(folder / MODEL) != folder / PERSONAL:
                 refresh(site)
-    except UpstanderError as error:
-        _log.warning("Your choice holds, but no model was compared or fitted again: %s", error)
+    except (UpstanderError, ModuleNotFoundError) as error:
+        _log.warning("Your choice holds, but the waiting model was not compared: %s", error)
+
+
+def _refit(folder: Path, model: Path, source: Source | None) -> Refit:
+    if (fitted := refit(folder, model, source)).problem:
+        _log.warning(
+            "The next run fits the personal model again. It failed now: %s", fitted.problem
+        )
+    return fitted
+
+
+def _last_source(folder: Path) -> Source | None:
+    from upstander_client.site.rows import source_of
+    from upstander_detector.files.header import Columns
+
+    return source_of(folder, None, Columns())

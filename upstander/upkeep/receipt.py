@@ -1,19 +1,36 @@
 """The receipt for an erasure. It holds no message and no name."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from upstander.upkeep.erasing import Outcome
 from upstander_client.privacy.statement import WEAK_EPSILON, statement
+from upstander_client.site.erasures import Erasure
 from upstander_common.formats import versions
 from upstander_common.formats.folders import PERSONAL, SiteSettings
 from upstander_common.formats.model_folder import round_up
 from upstander_moderation.store.database import LOCATION
 
 
-def receipt(folder: Path, outcome: Outcome, dry_run: bool) -> dict[str, Any]:
-    erasure, spent = outcome.erasure, statement(folder)
+@dataclass(frozen=True)
+class Outcome:
+    erasure: Erasure
+    dry_run: bool
+    names_in_file: bool
+    removed: list[str]
+    """The files that were worked out from the site's messages without noise."""
+    refitted: bool
+    problem: str | None
+    """Why the personal model could not be fitted again."""
+    cases: list[int]
+    """The safeguarding cases that keep some of the messages."""
+    unchecked: int
+    """Corrections whose authors are under a key that the folder lacks."""
+
+
+def receipt(folder: Path, outcome: Outcome) -> dict[str, Any]:
+    erasure, dry_run, spent = outcome.erasure, outcome.dry_run, statement(folder)
     models = [version.id for version in versions.versions(folder)]
     return erasure.model_dump() | {
         "reference": None if dry_run else erasure.reference,
@@ -21,6 +38,7 @@ def receipt(folder: Path, outcome: Outcome, dry_run: bool) -> dict[str, Any]:
         "dry_run": dry_run,
         "files": outcome.removed,
         "refitted": outcome.refitted,
+        "cases": outcome.cases,
         "unit": spent["unit"],
         "delta": spent["delta"],
         "epsilon_each": spent["epsilon"],
@@ -37,7 +55,7 @@ def _erased(outcome: Outcome, dry_run: bool) -> Iterator[str]:
     yield f"Corrections: {erasure.corrections:,}."
     if erasure.rows is not None:
         yield f"Rows of the site's file, which are skipped from now on: {erasure.rows:,}."
-    yield "Their features in the cache."
+    yield "The cache of features, which the next run fills again."
     if PERSONAL in outcome.removed:
         again = "would be" if dry_run else "was" if outcome.refitted else "was not"
         yield f"The personal model. It {again} fitted again without them."
@@ -56,6 +74,11 @@ def _remains(folder: Path, outcome: Outcome, spent: dict[str, Any]) -> Iterator[
         "others wrote about this person.",
         "Upstander never edits those files. A calibration's three numbers stay too.",
     )
+    if outcome.cases:
+        yield (
+            f"Their messages in safeguarding cases {', '.join(map(str, outcome.cases))}.",
+            "They are evidence. If the safeguarding lead agrees, repeat this with --cases.",
+        )
     if (folder / LOCATION).exists():
         yield (
             "The database server's own logs and backups.",
@@ -67,17 +90,25 @@ def _remains(folder: Path, outcome: Outcome, spent: dict[str, Any]) -> Iterator[
 
 def _cover(outcome: Outcome, spent: dict[str, Any]) -> str:
     erasure, unit = outcome.erasure, spent["unit"]
+    each = "no ε" if spent["epsilon"] is None else f"ε = {round_up(spent['epsilon']):g}"
+    replace = (
+        "The coordinator can replace the models with upstander server --new-run --from-scratch."
+    )
+    if erasure.untraced:
+        return (
+            "They cannot be untrained. Rows that were trained on have since left the site's file, "
+            "and some may be among those erased, so no ε can be given for them all together. Any "
+            f"one {unit} is covered by {each}. {replace}"
+        )
     if erasure.epsilon is None:
         return "They cannot be untrained, and no ε covers them: data left without secret noise."
     whose = "all of this person's messages" if erasure.by == "author" else "those messages' authors"
     found = f"the {erasure.units:,} messages that were found" if unit == "message" else whose
-    each = "no ε" if spent["epsilon"] is None else f"ε = {round_up(spent['epsilon']):g}"
     weak = ", which is too large to promise much" * (erasure.epsilon > WEAK_EPSILON)
     return (
         f"They cannot be untrained. Over all that this site ever sent, {found}, taken together, "
         f"are covered by ε = {round_up(erasure.epsilon):g} at δ = {spent['delta']:g}{weak}. Any "
-        f"one {unit} is covered by {each}. The coordinator can replace the models with "
-        "upstander server --new-run --from-scratch."
+        f"one {unit} is covered by {each}. {replace}"
     )
 
 
@@ -91,6 +122,11 @@ def _to_do(outcome: Outcome) -> Iterator[str]:
         yield (
             "The site's file names no authors, so only rows that the queue or the corrections "
             "knew as theirs are skipped. Give --author-column NAME, or --messages FILE."
+        )
+    if outcome.unchecked:
+        yield (
+            f"The authors of {outcome.unchecked:,} corrections could not be checked, because "
+            "feedback.key is missing or is another folder's. Restore it, and repeat this."
         )
     if outcome.problem:
         yield f"The next run fits the personal model again. It failed now: {outcome.problem}"

@@ -7,7 +7,6 @@ import numpy as np
 
 from upstander_client.site.corrections import corrected
 from upstander_client.site.erasures import Erasures
-from upstander_client.site.rows import is_erased
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.model_folder import load_model
 from upstander_common.plan.learning import MAX_LABELS, Model
@@ -36,7 +35,7 @@ def personalised(
     shared = None if kind == "starter" else load_model(folder)
     place = feedback or (folder.absolute().parent if shared else None)
     erasures = Erasures.of(place) if place else Erasures()
-    rows = [row for row in Table(data, columns) if not is_erased(erasures, row)]
+    rows = [row for row in Table(data, columns) if not erasures.covers_row(row)]
     labels = tuple(sorted({label for row in rows for label in row.labels}))
     calm = _harmless(labels, harmless, shared[0].model if shared else None)
     stored = (c for c in (Store(place) if place else ()) if c.label in labels)

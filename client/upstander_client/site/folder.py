@@ -13,6 +13,7 @@ from filelock import AcquireReturnProxy, BaseFileLock, FileLock, Timeout
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_client.site.corrections import any_of, corrected
+from upstander_client.site.erasures import Erasures
 from upstander_client.site.rows import SiteRows, remember_source
 from upstander_client.site.traces import CACHE
 from upstander_common.errors import UpstanderError
@@ -60,9 +61,11 @@ class Site:
         lock: BaseFileLock | None = None,
         decisions: Iterable[Row] = (),
         sends: bool = True,
+        erasures: Erasures | None = None,
     ) -> None:
         """`lock` is for a caller that holds the folder's already. `decisions` are the moderators',
-        newest first. `sends` is false if any of them may not enter a run.
+        newest first. `sends` is false if any of them may not enter a run. `erasures` stand in for
+        the stored ones while an erasure is being prepared.
         """
         self.sends = sends
         self.folder, self.settings = folder, SiteSettings.of(folder)
@@ -78,7 +81,7 @@ class Site:
             self.ledger = opener(folder / LEDGER)
             self._check_unit()
             self.rows = SiteRows(folder, self.ledger, self.settings.labels, self._by_author)
-            rows = self.rows.read(data, columns) if data else []
+            rows = self.rows.read(data, columns, erasures=erasures) if data else []
             for problem in self.rows.problems * sends:
                 self.log.warning("%s: %s", data, problem)
             decided = self._usable(decisions)

@@ -1,6 +1,5 @@
 """The rows that a site takes from its file, and which file that last was."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -13,7 +12,7 @@ from upstander_client.site.file_format import site_table
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.folders import SITE
 from upstander_common.formats.stored import Format, Stored
-from upstander_common.unit import author_unit, message_unit
+from upstander_common.unit import message_unit
 from upstander_detector.files.clean import MAX_CHARACTERS, check_labels
 from upstander_detector.files.header import Columns, Rename
 from upstander_detector.files.table import Row, log
@@ -39,13 +38,19 @@ class SiteRows:
         self.authors: set[tuple[str, str]] = set()
         """Who wrote which message, where the unit is the message."""
 
-    def read(self, data: Path, columns: Columns | None, store: bool = True) -> list[Row]:
+    def read(
+        self,
+        data: Path,
+        columns: Columns | None,
+        store: bool = True,
+        erasures: Erasures | None = None,
+    ) -> list[Row]:
         """Before the site's first run, a file with none of its labels has the wrong column."""
-        booked, erasures = bool(self._ledger.runs), Erasures.of(self._folder)
+        booked, erasures = bool(self._ledger.runs), erasures or Erasures.of(self._folder)
         table = site_table(self._folder, data, columns, str, store, self._by_author, booked)
         rows, unknown, erased = [], Counter[str](), 0
         for named in table:
-            if is_erased(erasures, named):
+            if erasures.covers_row(named):
                 erased += 1
             elif lacking := (row := self._without_names(named)).labels.difference(self._labels):
                 unknown.update(lacking)
@@ -81,13 +86,6 @@ class SiteRows:
                 self._ledger.alias(self._ledger.pseudonym(row.handle), author)
         self.note_authors(row)
         return replace(row, author=author, account="", handle="", names=frozenset())
-
-
-def is_erased(erasures: Erasures, row: Row) -> bool:
-    """For a row that still has its author's name. An overlong one is never used, nor hashed."""
-    name = author_unit(row.author.replace("\0", " "))
-    writer = name and hashlib.sha256(f"writer:{name}".encode()).hexdigest()[:32]
-    return erasures.covers(row.text[:MAX_CHARACTERS], [writer])
 
 
 class _Source(Stored):

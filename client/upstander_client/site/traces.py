@@ -1,11 +1,10 @@
 """What a site works out from its messages without noise, and can work out again."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import EXPLANATION, Output
+from upstander_common.formats.files import EXPLANATION, Output, killed_copies
 from upstander_common.formats.folders import FEATURES, PERSONAL
 from upstander_detector.load import kind_of
 
@@ -31,15 +30,16 @@ def _is(kind: Output, path: Path) -> bool:
     return True
 
 
-def drop_exact_files(folder: Path, dry_run: bool = False) -> list[str]:
-    """Returns their names, and the personal model's."""
-    files, personal = exact_files(folder), kind_of(folder / PERSONAL) == "personal"
-    if not dry_run:
-        for path in (*files, *folder.glob(".explanation*.partial")):
-            path.unlink()
-        if personal:
-            shutil.rmtree(folder / PERSONAL)
-    return [PERSONAL] * personal + [path.name for path in files]
+def traces(folder: Path) -> list[str]:
+    """The names of those files, and the personal model's."""
+    personal = kind_of(folder / PERSONAL) == "personal"
+    return [PERSONAL] * personal + [path.name for path in exact_files(folder)]
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """What killed programs had half written. Earlier releases left whole copies of the folder."""
+    halves = [*folder.glob(".explanation*.partial"), *folder.glob(f"{PERSONAL}/.*.partial")]
+    return halves + killed_copies(folder)
 
 
 def drop_cache(folder: Path) -> None:

@@ -22,10 +22,14 @@ def places(folder: Path) -> list[Path]:
     return [*map(Path, Places.read(folder / PLACES).places)] if (folder / PLACES).exists() else []
 
 
-def add_place(folder: Path, place: Path) -> None:
-    place.mkdir(mode=0o700, exist_ok=True)
-    earlier = [other for other in places(folder) if other != place.resolve() and other.is_dir()]
-    Places(places=tuple(map(str, (*earlier, place.resolve())))).write(folder / PLACES)
+def with_places(*known: Path) -> Places:
+    """Those that are still there. A place that is given twice counts as the later."""
+    latest_first = dict.fromkeys(str(place) for place in reversed(known) if place.is_dir())
+    return Places(places=tuple(reversed(latest_first)))
+
+
+def kept_beside_backups(folder: Path, name: str) -> list[Path]:
+    return [place / name for place in places(folder) if (place / name).is_file()]
 
 
 def keep_beside_backup(folder: Path, name: str, data: bytes) -> str | None:

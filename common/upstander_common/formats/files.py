@@ -19,6 +19,12 @@ def is_unused(folder: Path) -> bool:
     return all(path.name in (STAGING, STAGING_LOCK) for path in folder.iterdir())
 
 
+def killed_copies(folder: Path) -> list[Path]:
+    """What `backup` and `restore` used to leave when they were killed, with keys and text in it."""
+    found = folder.glob("tmp????????.partial")
+    return [path for path in found if (path / "copy").is_dir() or (path / "folder").is_dir()]
+
+
 def check_unused(folder: Path) -> None:
     if not is_unused(folder):
         raise UpstanderError(f"{folder} is already in use. Give --out a new or empty folder.")

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.stored import Format, Stored
+from upstander_common.formats.transaction import finish
 from upstander_common.plan.learning import Labels
 from upstander_common.settings import unstored_default
 
@@ -59,6 +60,7 @@ class ServerSettings(Address):
 
     @classmethod
     def of(cls, folder: Path) -> Self:
+        finish(folder)
         if not (folder / SERVER).is_file():
             raise UpstanderError(f"{folder} is not a server's folder: it has no {SERVER}.")
         return cls.read(folder / SERVER)
@@ -74,6 +76,7 @@ class SiteSettings(Address):
 
     @classmethod
     def of(cls, folder: Path) -> Self:
+        finish(folder)
         if not (folder / SITE).is_file():
             raise UpstanderError(f"{folder} is not a site's folder: it has no {SITE}.")
         return cls.read(folder / SITE)

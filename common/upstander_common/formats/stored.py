@@ -34,7 +34,7 @@ class Format(Enum):
     CHOICE = "choice", 1
     LEDGER = "ledger", 2
     WITNESS = "witness", 2, "Run upstander recover on the site's folder."
-    ERASURES = "erasures", 1, "Without it, erased people would be trained on again. Restore it."
+    ERASURES = "erasures", 2, "Without it, erased people would be trained on again. Restore it."
     QUEUE = "queue", 3
     DATABASE = "database location", 1
     CHECKPOINT = "checkpoint", 1
@@ -44,6 +44,7 @@ class Format(Enum):
     SIMULATION = "simulation", 1, "Restore it to resume."
     BACKUP = "backup", 1, "Use another backup."
     BACKUP_PLACES = "list of backups", 1, "Delete it, and take a new backup."
+    ERASING = "unfinished erasure", 1, "Delete it, and run that erasure again."
     TRANSACTION = "transaction", 1
 
     def __init__(

@@ -76,21 +76,20 @@ def transaction(folder: Path) -> Iterator[Transaction]:
 
 
 def finish(folder: Path) -> None:
-    """For a reader: waits for a transaction that is being carried out, or completes a dead one's.
-
-    The folder may be a stranger's, so a change that a link leads out of it is left to a writer.
+    """For a reader: waits for a transaction that is being carried out, and completes or clears
+    away a dead one. The folder may be a stranger's, so a link out of it is left to a writer.
     """
-    if not os.path.exists(folder / _JOURNAL):  # noqa: PTH110  (Path.exists raises on a long name)
+    if not os.path.exists(folder / STAGING):  # noqa: PTH110  (Path.exists raises on a long name)
         return
-    with suppress(OSError), FileLock(folder / STAGING_LOCK):
-        if (folder / _JOURNAL).exists():
-            journal = _read(folder)
-            paths = [
-                *(folder / name for name, _ in journal.changes),
-                *folder.glob(f"{STAGING}/**/*"),
-            ]
-            if all(path.resolve().is_relative_to(folder.resolve()) for path in paths):
-                _apply(folder, journal)
+    patience = -1 if os.path.exists(folder / _JOURNAL) else 0  # noqa: PTH110
+    with suppress(OSError), FileLock(folder / STAGING_LOCK, patience):
+        if not (folder / _JOURNAL).exists():
+            _discard(folder / STAGING)
+            return
+        journal = _read(folder)
+        paths = [*(folder / name for name, _ in journal.changes), *folder.glob(f"{STAGING}/**/*")]
+        if all(path.resolve().is_relative_to(folder.resolve()) for path in paths):
+            _apply(folder, journal)
 
 
 def finish_around(model: Path) -> None:

@@ -98,12 +98,10 @@ def find(
     return Person(account, bool(found), spaces, writing, corrected)
 
 
-def texts_of(database: Database, person: Person) -> set[str]:
-    """All that they wrote, as it was sent."""
+def names_of(database: Database, person: Person) -> set[str]:
     with database.read() as connection:
-        rows = connection.execute(_TEXTS.where(person.writing))
-        written = {text for row in rows for text in _versions(row)}
-        return written | set(connection.scalars(select(_C.text).where(person.corrected)))
+        found = connection.scalars(select(messages.c.aliases).where(person.writing).distinct())
+        return {name for aliases in found for name in _names(aliases)}
 
 
 def erase(
@@ -171,7 +169,8 @@ def _names(aliases: str | None) -> list[str]:
 
 
 def _marks(row: Any) -> list[str]:
-    return [writer_of(name) for name in (row.writer, *_names(row.aliases))]
+    """Names count only where there is no id, since anyone can take another's."""
+    return [writer_of(name) for name in ([row.writer] if row.writer else _names(row.aliases))]
 
 
 def _runs_of(connection: Connection, numbers: set[int]) -> set[int]:

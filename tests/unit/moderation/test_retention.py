@@ -147,7 +147,6 @@ def test_an_erased_author_leaves_no_byte_and_others_lose_nothing(team):
         team.send(text, 0.01, author="zebedee", thread="t", external_id="edited")
     team.feedback.add("quokka, directly", ["rude"], "@ZEBEDEE")
     theirs = sum("quokka" in text for text, _ in team.corrections())
-    assert "quokka, at first" in team.feedback.texts_of("zebedee")
     assert team.feedback.erase("zebedee", dry_run=True) == Erased(31, theirs)
     assert team.feedback.erase("zebedee") == Erased(31, theirs)
     assert len(team.listed(status="any")) == team.ask(patterns.most_targeted, 10)[0].messages == 60
@@ -158,7 +157,7 @@ def test_an_erased_author_leaves_no_byte_and_others_lose_nothing(team):
 
 def test_messages_are_erased_by_their_text_too(team):
     team.ann.decide(team.send("You LOSER @al"), "rude")
-    kept, covers = team.send("you winner"), Erasures().with_messages(["you loser @bo"]).covers
+    kept, covers = team.send("you winner"), Erasures().adding("messages", ["you loser @bo"]).covers
     assert team.feedback.erase(also=covers) == Erased(1, 1)
     assert (team.listed(), team.corrections()) == ([kept], [])
 
