@@ -12,7 +12,6 @@ _MILD = 0.06
 _LONGEST_PIECE = 32
 _ADDED_WORDS = (3, 5, 7, 9, 12, 16, 22, 30, 42)
 _SEPARATORS = (" ", " ", " ", ". ", ". ", ", ", "\n", "! ", " - ")
-_SERIOUS_SHARE = 0.62
 # A model is less sure of a joined text, and would hedge below a piece's own target.
 _SURER = 2.0
 
@@ -24,20 +23,21 @@ def joined(examples: Sequence[Example], count: int, chance: random.Random) -> It
     mild = [e for e in others if max(value for value, _ in e.targets.values()) < _MILD]
     everyday = [e.text for e in mild if e.source in EVERYDAY]
     kind = [e.text for e in mild if e.source in _KIND] or everyday
-    for _ in range(count if serious and everyday else 0):
-        # A short message is the most easily drowned.
-        drawn = chance.choices(serious if chance.random() < _SERIOUS_SHARE else others, k=2)
-        main = min(drawn, key=lambda example: len(example.text))
+    for _ in range(count // 2 if serious and everyday else 0):
         fillers = chance.choice([everyday, everyday, everyday, kind, kind])
-        pieces, wanted = [main.text], chance.choice(_ADDED_WORDS[: 6 if fillers is kind else None])
+        before, after = [_stamp(chance)] * (chance.random() < 0.08), list[str]()
+        wanted = chance.choice(_ADDED_WORDS[: 6 if fillers is kind else None])
         while wanted > 0:
             words = chance.choice(fillers).split()[: wanted + 4]
-            pieces.insert(chance.choice([0, len(pieces)]), " ".join(words))
+            chance.choice([before, after]).append(" ".join(words))
             wanted -= max(1, len(words))
-        text = chance.choice(_SEPARATORS).join(pieces)
-        text = f"{_stamp(chance)} {text}" if chance.random() < 0.08 else text
-        targets = {name: (_surer(value), weight) for name, (value, weight) in main.targets.items()}
-        yield Example("joined", text, targets)
+        separator = chance.choice(_SEPARATORS)
+        # The same words go round a harmless twin, or being joined would itself look like abuse.
+        for side in (serious, others):
+            # A short message is the most easily drowned.
+            main = min(chance.choices(side, k=2), key=lambda example: len(example.text))
+            targets = {name: (_surer(v), weight) for name, (v, weight) in main.targets.items()}
+            yield Example("joined", separator.join([*before, main.text, *after]), targets)
 
 
 def _surer(value: float) -> float:

@@ -119,6 +119,7 @@ SMALL = replace(
     miners=(DRAFT,),
     teachers=(DRAFT, LARGE),
     taught=20000,
+    joined=15000,
     posts=_POSTS,
 )
 MULTILINGUAL = Recipe(

@@ -15,6 +15,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import torch
 import transformers
+from sklearn.metrics import roc_auc_score
 
 from tests.tiny import messages
 from upstander import Detector, UpstanderError
@@ -187,9 +188,10 @@ def test_a_stopped_build_of_every_stage_goes_on_and_gives_starters_that_export(
     monkeypatch.setattr(written, "about_groups", lambda: few)
     draft = replace(recipes.DRAFT.on(members[0]), learning_rate=0.003, passes=1)
     draft = replace(draft, rows={"cad": 120_000, "goemotions": 5000}, joined=5000, mined=1000)
+    draft = replace(draft, posts={"suicidal_posts": 1000}, group_sentences=0)
     large = replace(draft, name="starter-large", miners=(draft,))
-    small = replace(large, name="starter", start=draft, teachers=(draft, large), taught=9000)
-    monkeypatch.setattr(recipes, "MEMBERS", (replace(small, passes=0.3), large))
+    small = replace(large, name="starter", start=draft, teachers=(draft, large), taught=5000)
+    monkeypatch.setattr(recipes, "MEMBERS", (small, large))
     both = tmp_path / "mine"
     command = ("build-starter", "starter-ensemble", "--data", data, "--out", both, "--passes", 0.02)
     save = train.Student._save
@@ -208,15 +210,15 @@ def test_a_stopped_build_of_every_stage_goes_on_and_gives_starters_that_export(
     out = both / "starter"
     assert "Vidgen et al. 2021" in (out / "README.md").read_text()
     assert starters.find(out).geometry
-    assert [v.flagged for v in Detector.load(both).predict([RUDE, KIND])] == [True, False]
+    rude, kind = Detector.load(both).predict([RUDE, KIND])
+    assert (rude.harm > kind.harm, kind.flagged) == (True, False)
 
     texts = [text for text, _ in messages(40, seed=5)] + [" ".join([KIND] * 20 + [RUDE])]
     verdicts = Detector.load(out).predict(texts)
-    right = [
-        v.flagged == (label == "rude")
-        for v, (_, label) in zip(verdicts, messages(40, seed=5), strict=False)
-    ]
-    assert sum(right) >= 36
+    rude = [label == "rude" for _, label in messages(40, seed=5)]
+    assert roc_auc_score(rude, [verdict.harm for verdict in verdicts[:40]]) >= 0.95
+    # The threshold is set for few false alarms, and not for accuracy.
+    assert {truth for truth, v in zip(rude, verdicts, strict=False) if v.flagged} == {True}
 
     export(out, tmp_path / "onnx", int8=False, with_calibration=False)
     for found, wanted in zip(
