@@ -34,7 +34,8 @@ class Needs:
 
 def trial(plan: ResolvedPlan, recipe: Recipe, probe: Probe, examples: Sequence[Example]) -> Needs:
     """A reply takes as long as its deadline, where it has one and the work fits in it."""
-    examples = examples if plan.privacy.mode == "off" else bounded(examples)
+    if plan.privacy.mode != "off":
+        examples = bounded(examples, recipe.ensemble.members[0].encoder)
     sample = random.Random(0).sample(examples, min(len(examples), _SAMPLE))
     scale, ensemble = len(examples) / len(sample), recipe.ensemble
     started = time.monotonic()
@@ -53,7 +54,7 @@ def trial(plan: ResolvedPlan, recipe: Recipe, probe: Probe, examples: Sequence[E
         units = len({example.unit for example in examples}) * (1 - plan.evaluation.holdout)
         deadlines = Deadlines(plan, probe, np.array([units]))
         weights = np.zeros(ensemble.layout.size, np.float32)
-        preparing = doubled_to_fit(deadlines.preparing(resumed=False), preparing)
+        preparing = doubled_to_fit(deadlines.preparing(), preparing)
         rounds = {p: doubled_to_fit(deadlines.training(p, weights), rounds[p]) for p in rounds}
     lengths = shard.features.lengths
     pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(m.blocks.width for m in ensemble.members)

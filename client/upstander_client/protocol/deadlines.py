@@ -11,17 +11,22 @@ from dataclasses import replace
 import numpy as np
 
 from upstander_client.privacy.query import Values
-from upstander_client.protocol.probe import TYPICAL_CHARACTERS, Probe
+from upstander_client.protocol.probe import Probe
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Layout, Vector
 from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
+from upstander_detector.model.reader import Tokeniser
 
-UNIT_CHARACTERS = 4000
+UNIT_TOKENS = 1000
 COUNTING_SECONDS = 1.0
 
-_LARGEST_UNIT = UNIT_CHARACTERS / TYPICAL_CHARACTERS
+_TYPICAL_TOKENS = 40
+_LARGEST_UNIT = UNIT_TOKENS / _TYPICAL_TOKENS
+_CHARACTERS_A_TOKEN = 6
+# So that a few rows are hidden even where the count has next to no noise.
+_SPARE_UNITS = 50
 _MESSAGES_AN_AUTHOR = 4
 _SLACK = 1.5
 # For the machine's own jitter, and for a step's walk over the list of all units.
@@ -29,21 +34,27 @@ _REPLY_SECONDS, _STEP_SECONDS, _LISTING_SECONDS = 0.03, 0.002, 1e-6
 _DROWNING_NOISE = 500
 
 
-def bounded(examples: Iterable[Example]) -> list[Example]:
-    """Guarantee: a unit keeps `UNIT_CHARACTERS` at most, chosen with no regard to other units.
+def bounded(examples: Iterable[Example], tokeniser: Tokeniser) -> list[Example]:
+    """Guarantee: a unit keeps `UNIT_TOKENS` at most, chosen with no regard to other units.
 
     Those are both ends of a long message, and as many of an author's messages as fit.
     """
     room, kept = dict[str, int](), []
     for example in sorted(examples, key=lambda example: open_position(example.identity)):
-        if len(text := example.text) > UNIT_CHARACTERS:
-            half = UNIT_CHARACTERS // 2
-            example = replace(example, text=f"{text[: half - 1]} {text[-half:]}")
-        left = room.get(example.unit, UNIT_CHARACTERS) - max(len(example.text), TYPICAL_CHARACTERS)
+        if (left := room.get(example.unit, UNIT_TOKENS)) <= 0:
+            continue
+        text = _ends(example.text, _CHARACTERS_A_TOKEN * UNIT_TOKENS)
+        while (tokens := len(tokeniser.tokenise([text])[0])) > UNIT_TOKENS:
+            text = _ends(text, len(text) * UNIT_TOKENS // tokens * 19 // 20)
+        room[example.unit] = left = left - max(tokens, _TYPICAL_TOKENS)
         if left >= 0:
-            room[example.unit] = left
-            kept.append(example)
+            kept.append(example if text == example.text else replace(example, text=text))
     return kept
+
+
+def _ends(text: str, length: int) -> str:
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]} {text[len(text) - half :]}"
 
 
 def drowned(plan: ResolvedPlan, counts: Values) -> bool:
@@ -59,17 +70,16 @@ class Deadlines:
     def __init__(self, plan: ResolvedPlan, probe: Probe, counts: Values) -> None:
         self._plan, self._probe = plan, probe
         # With the slack, the true count is over this less than once in a billion runs.
-        most = max(float(counts.sum()), 0) + 3 * count_noise(plan)
+        most = max(float(counts.sum()), 0) + 3 * count_noise(plan) + _SPARE_UNITS
         self._units = 0 if drowned(plan, counts) else most
         self._size = _MESSAGES_AN_AUTHOR if plan.privacy.unit == "author" else 1
         self._held_out = self._units * plan.evaluation.holdout / (1 - plan.evaluation.holdout)
         self._heads = Layout(plan.resolved.tensors).trained("heads")
         self._read_under = b""
 
-    def preparing(self, resumed: bool) -> float:
-        """A run that is resumed finds its features in the cache."""
-        messages = self._messages(self._units + self._held_out)
-        return _REPLY_SECONDS + messages * self._probe.encoding / (4 if resumed else 1)
+    def preparing(self) -> float:
+        """As if nothing were in the cache, since a server can see to that."""
+        return _REPLY_SECONDS + self._messages(self._units + self._held_out) * self._probe.encoding
 
     def scoring(self, weights: Vector) -> float:
         cost = self._probe.cost("evaluation", weights)

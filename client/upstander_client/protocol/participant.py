@@ -185,8 +185,6 @@ class SiteParticipant(Participant):
         usable = self.recipe.usable(admitted := [e for e in site.data.examples if role(e.unit)])
         if unused := len(admitted) - len(usable):
             site.log.warning("%s rows have a label or language that the plan lacks.", unused)
-        if plan.privacy.mode != "off":
-            usable = bounded(usable)
         trained = [example for example in usable if role(example.unit) == "trained"]
         return trained, [example for example in usable if role(example.unit) == "held out"]
 
@@ -198,9 +196,11 @@ class SiteParticipant(Participant):
             site.log.warning("This plan's noise drowns this site, which sends the noise alone.")
             trained = held = []
         shard = partial(self.recipe.shard, cache=site.features, targeter=self._targets)
-        allowed = partial(self._deadlines.preparing, self._resumed)
-        with self._held("preparing", allowed), self.private():
+        with self._held("preparing", self._deadlines.preparing), self.private():
             try:
+                if self._plan.privacy.mode != "off":
+                    tokeniser = self.recipe.ensemble.members[0].encoder
+                    trained, held = bounded(trained, tokeniser), bounded(held, tokeniser)
                 held_out = shard(held)
                 return shard(trained, progress=site.encoded), held_out
             except Exception as error:

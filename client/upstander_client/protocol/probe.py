@@ -23,8 +23,7 @@ from upstander_detector.files.table import Row
 from upstander_detector.model.compute import is_out_of_memory
 from upstander_detector.sentences.bundled import bundled_examples
 
-TYPICAL_CHARACTERS = 160
-
+_TYPICAL_CHARACTERS = 160
 _OVER_A_WINDOW = 1500
 _TIMED_TEXTS, _TIMED_ALONE = 16, 5
 _LONG_ENOUGH, _LARGEST_BATCH = 0.02, 1024
@@ -55,7 +54,7 @@ class Probe:
         self._recipe, self._cache = recipe, FeatureCache(None)
         self._costs: dict[tuple[Release, bool], Cost] = {}
         prose = " ".join(example.text for example in bundled_examples()[:300])
-        self._texts = textwrap.wrap(prose, TYPICAL_CHARACTERS)[:_TIMED_TEXTS]
+        self._texts = textwrap.wrap(prose, _TYPICAL_CHARACTERS)[:_TIMED_TEXTS]
         with _failure_is_the_devices():
             self._shard = self._shard_of([self._texts[0][:40], prose[-_OVER_A_WINDOW:]])
             for phase in self._phases:

@@ -1,5 +1,7 @@
 """A reply's time does not count rows. The clock here moves only with the work that is done."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from tests.tiny import examples, messages
 from upstander_client.privacy import clip, mechanism, timing
 from upstander_client.protocol import probe
 from upstander_client.protocol.app import SiteApp
-from upstander_client.protocol.deadlines import UNIT_CHARACTERS, bounded
+from upstander_client.protocol.deadlines import UNIT_TOKENS, bounded
 from upstander_client.protocol.responder import Responder
 from upstander_client.recipes import shared_recipe
 from upstander_common.wire.messages import Ask
@@ -110,13 +112,20 @@ def test_work_that_fails_is_held_too(clock):
     assert clock.now == 1
 
 
+class Words:
+    def tokenise(self, texts):
+        return [re.findall(r"\w+|\S", text) for text in texts]
+
+
 def test_one_unit_is_so_much_work_at_most_whatever_the_others_are():
     prolific = [(*row, "ann") for row in messages(500)]
-    others = [(*LONG, "bob"), ("hello", "none", "cy")]
-    kept = bounded(examples(prolific + others))
-    by_author = {name: [e for e in kept if e.unit == name] for name in ("ann", "bob", "cy")}
-    assert [len(found) for found in by_author.values()] == [25, 1, 1]
-    assert by_author["ann"] == bounded(examples(prolific))
-    (cut,) = by_author["bob"]
-    assert len(cut.text) == UNIT_CHARACTERS
-    assert (cut.text[:99], cut.text[-99:]) == (LONG[0][:99], LONG[0][-99:])
+    others = [(*LONG, "bob"), ("x;" * 1500, "none", "cy"), ("hello", "none", "di")]
+    kept = bounded(examples(prolific + others), Words())
+    ann, (bob,), (cy,), (di,) = (
+        [e for e in kept if e.unit == n] for n in ("ann", "bob", "cy", "di")
+    )
+    assert (len(ann), di.text) == (25, "hello")
+    assert ann == bounded(examples(prolific), Words())
+    for tokens in Words().tokenise([bob.text, cy.text]):
+        assert 0.9 * UNIT_TOKENS < len(tokens) <= UNIT_TOKENS
+    assert (bob.text[:99], bob.text[-99:]) == (LONG[0][:99], LONG[0][-99:])
