@@ -25,13 +25,17 @@ def backup(
 ) -> None:
     """Copy a folder into one file. It is safe while the client, the server or serve runs."""
     from upstander.upkeep.backups import back_up, party, place_for
+    from upstander_common.formats.beside_backups import places
 
     about = back_up(folder, out)
     held = "the site's key, queue and corrections" if about.kind == "site" else "private keys"
     stdout.print(printable(f"Wrote {out}. It holds {held}, so guard it like the folder."))
-    lists = place_for(party(folder, about.kind), out).name
+    lists = place_for(party(folder, about.kind), out)
     later = "erasures" if about.kind == "site" else "revocations"
-    stdout.print(f"Later {later} will be noted in {lists} beside it. Keep the two together.")
+    if lists in places(party(folder, about.kind)):
+        stdout.print(f"Later {later} will be noted in {lists.name} beside it. Keep both together.")
+    else:
+        stdout.print(f"The folder cannot be written, so take a new backup after later {later}.")
     if (folder / "database.toml").exists():
         stdout.print("The queue is in another database, and not in this file. Back that up too.")
 

@@ -124,7 +124,6 @@ def place_for(folder: Path, backup: Path) -> Path:
 
 
 def _start_lists(folder: Path, out: Path) -> None:
-    """A folder that cannot be written has nothing erased or revoked in it either."""
     if not os.access(folder, os.W_OK):
         return
     (place := place_for(folder, out)).mkdir(mode=0o700, exist_ok=True)

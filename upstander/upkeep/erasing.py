@@ -45,7 +45,7 @@ def erase(
     with lock_of(folder) as lock:
         finish_queue(folder)
         earlier = Erasing.of(folder)
-        if dry_run or not (earlier and _is_for(earlier, request)):
+        if dry_run or not (earlier and _is_for(earlier, request) and _is_whole(earlier, folder)):
             planned, fitted = _prepare(folder, request, source, dry_run, lock)
             if dry_run:
                 show(planned.receipt)
@@ -65,6 +65,15 @@ def _is_for(erasing: Erasing, request: Request) -> bool:
     options = request.source, request.cases, _other_folders(request)
     same = (erasing.source, erasing.cases, erasing.other_folders) == options
     return same and erasing.asked == _asked(erasing.asked.key, request)
+
+
+def _is_whole(erasing: Erasing, folder: Path) -> bool:
+    """Its receipt is stale if the person has written again since it was killed."""
+    stores = map(feedback_of, (folder, *map(Path, erasing.other_folders)))
+    left = [
+        s.erase("", erasing.request.covers, True, erasing.source, erasing.cases) for s in stores
+    ]
+    return not any(erased.messages or erased.corrections for erased in left)
 
 
 def _other_folders(request: Request) -> tuple[str, ...]:

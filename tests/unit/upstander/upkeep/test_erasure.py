@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -9,6 +10,8 @@ from tests.harness import Asker
 from tests.moderating import Team
 from tests.tiny import messages, write_rows
 from upstander.sites.opening import open_for_fitting, open_for_run
+from upstander.upkeep import erasing
+from upstander.upkeep.search import Request
 from upstander_client.protocol.app import SiteApp
 from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
@@ -200,3 +203,25 @@ def test_the_queue_links_an_id_to_the_name_that_the_file_has(fed, erase):
     receipt = erase(fed, "--author", "77")
     assert (receipt["rows"], receipt["queued"], team.listed()) == (3, 1, [namesake])
     assert len(texts(fed, [*OTHERS, *THEIRS, ("first words", "none", "")])) == len(OTHERS)
+
+
+def test_a_receipt_that_was_never_shown_does_not_stand_for_later_messages(fed, erase):
+    site, team = fed.out / "site-01", Team(fed.out / "site-01")
+    team.send("first", author="zoë"), team.send("second", author="zoë")
+    with pytest.raises(ZeroDivisionError):
+        erasing.erase(site, Request("zoë"), None, False, lambda receipt: 1 / 0)
+    team.send("third", author="zoë")
+    assert (erase(fed, "--author", "zoë")["queued"], team.listed()) == (1, [])
+
+
+def test_a_message_that_a_case_holds_stays_through_a_restore_unless_it_was_erased_too(
+    fed, erase, cli, tmp_path
+):
+    site, team = fed.out / "site-01", Team(fed.out / "site-01")
+    team.ann.escalate(team.send("quokka", author="zoë"), "a note")
+    cli("backup", site, "--out", file := tmp_path / "b.zip")
+    data = write_rows(tmp_path / "messages.csv", messages(5))
+    for options, cases in (((), [1]), (("--cases",), [])):
+        assert erase(fed, "--author", "zoë", *options)["cases"] == cases
+        shutil.rmtree(site), cli("restore", file, site, "--data", data)
+        assert (b"quokka" in (site / "feedback.sqlite").read_bytes()) == bool(cases)
