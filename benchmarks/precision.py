@@ -7,17 +7,17 @@ from unittest.mock import patch
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
-from upstander_detector.torch.precision import VARIABLE
 
 from benchmarks.quality import corpora
 from upstander import Detector
+from upstander_detector.model.compute import PRECISION
 
 
 def detectors(model: str) -> dict[str, Detector]:
-    with patch.dict(os.environ, {VARIABLE: "float32"}):
+    with patch.dict(os.environ, {PRECISION: "float32"}):
         found = {"float32": Detector.load(model)}
     for name, largest in (("int8", 127), ("int8 without VNNI", 64)):
-        with patch("upstander_detector.onnx.assembly.largest_weight") as weight:
+        with patch("upstander_detector.onnx.running.largest_weight") as weight:
             weight.return_value = largest
             found[name] = Detector.load(model)
     return found
@@ -25,7 +25,7 @@ def detectors(model: str) -> dict[str, Detector]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="corpora, as in docs/evidence/starter.md")
+    parser.add_argument("data", type=Path, help="corpora, as in docs/evidence/quality.md")
     parser.add_argument("--model", default="starter")
     parser.add_argument("--part", choices=corpora.PARTS, default="test")
     parser.add_argument("--rows", type=int, default=1000, help="the most from each corpus")

@@ -23,6 +23,22 @@ CHECKS = 10
 
 Post = Callable[[str, object], Awaitable[None]]
 
+_LISTS = ("/v1/predict/batch", "/v1/moderations")
+_LISTED = 100
+BODIES: dict[str, Callable[[list[str]], object]] = {
+    "/v1/predict": lambda texts: {"text": texts[0]},
+    "/v1/predict/batch": lambda texts: {"texts": texts},
+    "/v1/messages": lambda texts: {"text": texts[0]},
+    "/v1/moderations": lambda texts: {"input": texts},
+    "/v1alpha1/comments:analyze": lambda texts: {
+        "comment": {"text": texts[0]},
+        "languages": ["en"],
+        "requestedAttributes": {"TOXICITY": {}},
+    },
+    "/v1/explain": lambda texts: {"text": texts[0]},
+}
+"""What each route that scores is sent. Only those in `_LISTS` take several texts."""
+
 
 @contextmanager
 def serving(model: Path | str, kept: Path | None = None) -> Iterator[tuple[psutil.Process, int]]:
@@ -74,6 +90,29 @@ async def latencies(port: int, texts: Iterable[str], callers: int) -> list[float
 
     await asyncio.gather(*(caller() for _ in range(callers)))
     return seconds
+
+
+def core_seconds(
+    service: psutil.Process, port: int, path: str, texts: list[str], alone: bool
+) -> float:
+    """What the service spends on `texts`: one by one, or as many at once as the route allows."""
+    size = _LISTED if path in _LISTS and not alone else 1
+    bodies = (BODIES[path](texts[start : start + size]) for start in range(0, len(texts), size))
+
+    async def caller() -> None:
+        async with connection(port) as post:
+            for body in bodies:
+                await post(path, body)
+
+    async def callers() -> None:
+        await asyncio.gather(*(caller() for _ in range(1 if alone or size > 1 else CALLERS)))
+
+    def spent() -> float:
+        return sum(sum(p.cpu_times()[:2]) for p in [service, *service.children()])
+
+    before = spent()
+    asyncio.run(callers())
+    return spent() - before
 
 
 async def beside(

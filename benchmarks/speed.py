@@ -1,6 +1,7 @@
 """Upstander beside Flower, transformers, PEFT, Opacus and lime, in one run on one machine.
 
 Each row is printed as a line of JSON and kept in OUT. Options that are not listed go to `simulate`.
+`--rows headline` stands for the rows that give the README's figures on verdicts.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from benchmarks.timing import matmul_peak, spread
 from upstander.simulation.processes import free_port
 
 _ROUNDS = 20
+# As many as fit an update of 1 MB in float32.
+_VALUES = 240_000
 
 
 def round_trip() -> dict[str, Any]:
@@ -40,7 +43,7 @@ def secure_sum() -> dict[str, Any]:
 
 def _our_rounds(sites: int, secure: bool) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
-        plan = scale.full_size_plan(sites, _ROUNDS + 1, secure)
+        plan = scale.full_size_plan(sites, _ROUNDS + 1, secure, _VALUES)
         measured = asyncio.run(scale.measure(Path(scratch, "run"), plan, free_port()))
     return list(measured["each_round_seconds"])
 
@@ -63,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path, help="a folder with train.csv, val.csv and test.csv")
     parser.add_argument("out", type=Path, help="a folder for the results and the federation's run")
-    parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
+    parser.add_argument("--rows", nargs="+", choices=[*rows, "headline"], default=list(rows))
     parser.add_argument("--model", default="starter", help="for the rows on verdicts")
     parser.add_argument("--steps", type=int, default=16, help="training steps to time")
     parser.add_argument("--size", type=float, default=1, help="scales the rows on verdicts")
@@ -71,7 +74,7 @@ def main() -> None:
     given, options = parser.parse_known_args()
     run = given.out / "federation"
     given.out.mkdir(parents=True, exist_ok=True)
-    for name in given.rows:
+    for name in speed_scoring.HEADLINE if given.rows == ["headline"] else given.rows:
         line = json.dumps({"row": name} | rows[name]())
         (given.out / f"{name}.json").write_text(line + "\n")
         print(line, flush=True)

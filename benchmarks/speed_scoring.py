@@ -3,92 +3,119 @@
 import asyncio
 import json
 import random
-import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
-from lime.lime_text import LimeTextExplainer
+import torch
 
 from benchmarks import serving
 from benchmarks.peers import detoxify
-from benchmarks.timing import apart, int8_peak, ratios, spread
+from benchmarks.quality import corpora
+from benchmarks.timing import int8_peak, ratios, spread
 from upstander import Detector
 from upstander.starter import teacher
 from upstander_detector.files.table import Table
-from upstander_detector.model.cores import CORES, shared_out
+from upstander_detector.model.cores import CORES
 from upstander_detector.model.hub import locate
-from upstander_detector.model.starters import folder_of
-from upstander_detector.model.stored import read_stored
-from upstander_detector.onnx.assembly import assemble
+from upstander_detector.onnx import running
 from upstander_detector.onnx.session import open_session
-from upstander_detector.text.normalise import normalise
+
+ENSEMBLE = "starter-ensemble"
+HEADLINE = ("scoring", "stream", "latency", "start-up", "memory")
 
 _REPEATS = 3
+_SLANG = "bruh ur mid fr, nobody rly wants u here lmao"
 _PARTS = {
     "products": ("DynamicQuantizeMatMul", "Gemm"),
     "attention": ("FusedMatMul", "MatMul", "Softmax", "Transpose", "Split", "Reshape", "Flatten"),
     "gelu": ("Gelu",),
 }
+_CONTAINERS = ("Scan", "If")
 
 
 def scoring(data: Path, model: str, size: float) -> dict[str, Any]:
     """Ours is all of `Detector.predict`. The two sides take turns, on the same files."""
-    count, detector = round(512 * size), Detector.load(model)
-    texts, ours, theirs = _texts(data, (1 + _REPEATS) * count), [], []
-    detector.predict(texts[:count])
+    return _beside_the_peer([model], _texts(data, (1 + _REPEATS) * round(512 * size)))[model]
+
+
+def stream(data: Path, model: str, size: float) -> dict[str, Any]:
+    """The same on everyday tweets with 5% abuse, where the ensemble's larger member mostly rests.
+
+    The other corpora lie beside `data`.
+    """
+    day = [text for text, _ in corpora.days(data.parent, "test")["tweets"]]
+    texts = random.Random(0).sample(day, (1 + _REPEATS) * round(512 * size))
+    return _beside_the_peer([model, ENSEMBLE], texts)
+
+
+def _beside_the_peer(models: list[str], texts: list[str]) -> dict[str, Any]:
+    """The first file warms up. On a busy machine, only the ratio of the cores' time holds."""
+    count, peer = len(texts) // (1 + _REPEATS), _loaded_peer()
+    sides = {model: Detector.load(model) for model in models}
+    for detector in sides.values():
+        detector.predict(texts[:count])
+    spent: dict[str, list[tuple[float, float]]] = {name: [] for name in (*sides, "peer")}
     for start in range(count, len(texts), count):
-        theirs += apart(detoxify.seconds, _peer(), CORES, [file := texts[start:][:count]])[0]
-        ours.append(_seconds(partial(detector.predict, file)))
-    return {
-        "messages_a_second": spread(count / s for s in ours),
-        "peer_messages_a_second": spread(count / s for s in theirs),
-        "times_faster": ratios(theirs, ours),
-    }
+        for name, side in (*sides.items(), ("peer", peer)):
+            spent[name].append(_spent(partial(side.predict, texts[start:][:count])))
+    (theirs, their_cores), found = zip(*spent.pop("peer"), strict=True), {}
+    for name, both in spent.items():
+        ours, cores = zip(*both, strict=True)
+        found[name] = {
+            "messages_a_second": spread(count / s for s in ours),
+            "peer_messages_a_second": spread(count / s for s in theirs),
+            "times_faster": ratios(theirs, ours),
+            "core_ms_a_message": spread(1000 * s / count for s in cores),
+            "peer_core_ms_a_message": spread(1000 * s / count for s in their_cores),
+            "times_less_core_time": ratios(their_cores, cores),
+        }
+    return found
 
 
 def profile(data: Path, model: str, size: float) -> dict[str, Any]:
-    """Where the cores' time goes in bulk scoring, and the layers' arithmetic beside the peak."""
+    """Where a core's time goes in bulk scoring, and the layers' arithmetic beside the peak."""
     texts, detector = _texts(data, round(2000 * size)), Detector.load(model)
+    runtime, runs = detector.model.runtime, []
     detector.predict(texts[:200])
-    started = time.process_time()
-    elapsed, busy = _seconds(partial(detector.predict, texts)), time.process_time() - started
-    built = assemble(read_stored(folder_of(model)))
-    (member,), reader = built.members, detector._model._reader
-    feeds = [dict(member.feed(w)) for text in texts for w in reader.windows(normalise(text).text)]
-    session = open_session(built.graph)
-    started = time.process_time()
-    shared_out(partial(session.run, None), feeds)
-    in_graph = time.process_time() - started
-    tokens = sum(len(feed[f"{member.name}.ids"]) for feed in feeds)
-    speed, peak = 2 * member.checkpoint.size * tokens / elapsed / 1e9, int8_peak(CORES)
-    shares = {
-        name: share * in_graph for name, share in _operators(built.graph, feeds[:100]).items()
-    }
-    shares |= {"outside_the_graph": busy - in_graph, "idle": CORES * elapsed - busy}
+    run = runtime._session.run
+
+    def timed(outputs: list[str], feed: dict[str, Any]) -> Any:
+        started, found = time.thread_time(), run(outputs, feed)
+        mask = next(value for name, value in feed.items() if name.endswith("attention_mask"))
+        runs.append((time.thread_time() - started, mask.sum()))
+        return found
+
+    with patch.object(runtime._session, "run", timed):
+        _, busy = _spent(partial(detector.predict, texts))
+    in_graph, tokens = np.sum(runs, 0)
+    speed = 2 * runtime._members[0].checkpoint.size * tokens / busy / 1e9
+    shares = {name: share * in_graph for name, share in _operators(model, texts[:64]).items()}
+    shares["outside_the_graph"] = busy - in_graph
     return {
         "tokens_a_message": tokens / len(texts),
-        "gigaops": speed,
-        "peak_gigaops": peak,
-        "share_of_peak": speed / peak,
-        "shares_of_time": {name: round(s / (CORES * elapsed), 3) for name, s in shares.items()},
+        "gigaops_a_core": speed,
+        "peak_gigaops_a_core": int8_peak(),
+        "shares_of_time": {name: round(s / busy, 3) for name, s in shares.items()},
     }
 
 
 def latency(data: Path, model: str, size: float) -> dict[str, Any]:
     """One message at a time: ours through HTTP, and the peer called directly."""
-    texts = _texts(data, round(500 * size))
-    theirs, _ = apart(detoxify.seconds, _peer(), CORES, [[text] for text in texts])
+    texts = _texts(data, round(200 * size))
+    theirs = [_seconds(partial(_loaded_peer().predict, [text])) for text in texts]
     with serving.serving(model) as (_, port):
-        asyncio.run(serving.latencies(port, texts[:10], 1))
+        asyncio.run(serving.latencies(port, _texts(data, 200, "val"), 1))
         ours = asyncio.run(serving.latencies(port, texts, 1))
     found, peer = (np.percentile(seconds, [50, 99]) * 1000 for seconds in (ours, theirs))
     return {
@@ -98,20 +125,63 @@ def latency(data: Path, model: str, size: float) -> dict[str, Any]:
     }
 
 
+def memory(data: Path, model: str, size: float) -> dict[str, Any]:
+    """Megabytes in all of the service's processes, after verdicts and a few explanations."""
+    texts, found = _texts(data, round(500 * size)), {}
+    for name in (model, ENSEMBLE):
+        with serving.serving(name) as (service, port):
+            asyncio.run(serving.latencies(port, texts, serving.CALLERS))
+            asyncio.run(serving.beside(port, "/v1/explain", texts[:3], texts[:50]))
+            found[name] = serving.resident_megabytes(service)
+    return found
+
+
+def routes(data: Path, model: str, size: float) -> dict[str, Any]:
+    """Milliseconds of a core for each message, by each way in: alone, and among many.
+
+    A command's figure alone includes its start. Among many, that is taken off.
+    """
+    texts, detector = _texts(data, round(2000 * size)), Detector.load(model)
+    few, explained = texts[: len(texts) // 10], texts[: len(texts) // 50]
+    detector.predict(texts[:200])
+    each = [_spent(partial(detector.predict, text))[1] for text in few]
+    found = {
+        "Detector.predict": [
+            np.mean(each),
+            _spent(partial(detector.predict, texts))[1] / len(texts),
+        ],
+        "Detector.explain": [np.mean([_spent(partial(detector.explain, t))[1] for t in explained])],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, some in (("predict", texts), ("predict --json", texts), ("explain", explained)):
+            rows = Path(folder, "rows.jsonl")
+            rows.write_text("".join(json.dumps({"text": text}) + "\n" for text in some))
+            command = [*name.split(), "--model", model]
+            # This one needs the language identifier, as some row of any file does.
+            one, many = (_command(*command, *given) for given in ([_SLANG], ["--data", rows]))
+            found[name] = [one, (many - one) / len(some)]
+    with serving.serving(model) as (service, port):
+        asyncio.run(serving.latencies(port, texts[:200], serving.CALLERS))
+        for path in serving.BODIES:
+            samples = [explained] if path == "/v1/explain" else [few, texts[len(few) :]]
+            found[path] = [
+                serving.core_seconds(service, port, path, some, alone) / len(some)
+                for some, alone in zip(samples, (True, False), strict=False)
+            ]
+    return {name: [round(1000 * seconds, 2) for seconds in both] for name, both in found.items()}
+
+
 def callers(data: Path, model: str, size: float) -> dict[str, Any]:
     """The callers run on the same cores as the service."""
     texts, detector, bulk, served = _texts(data, round(2000 * size)), Detector.load(model), [], []
     detector.predict(texts[:200])
-    with serving.serving(model) as (service, port):
+    with serving.serving(model) as (_, port):
         for _ in range(_REPEATS):
             bulk.append(_seconds(partial(detector.predict, texts)))
             served.append(_seconds(lambda: asyncio.run(serving.latencies(port, texts, 32))))
-        asyncio.run(serving.beside(port, "/v1/explain", texts, texts[:50]))
-        resident = serving.resident_megabytes(service)
     return {
         "messages_a_second": spread(len(texts) / s for s in served),
         "share_of_bulk": ratios(bulk, served),
-        "megabytes": resident,
     }
 
 
@@ -142,7 +212,7 @@ def start_up(data: Path, model: str, size: float) -> dict[str, Any]:
     """From the command to its end, each time on another tweet. The first pair warms the disk."""
     commands = [["upstander", "predict", "--model", model, "--"], [detoxify.__name__, _peer()]]
     run, ours, theirs = partial(subprocess.run, check=True, capture_output=True), [], []
-    for text in _texts(data, 1 + max(1, round(9 * size))):
+    for text in _texts(data, 1 + max(1, round(3 * size))):
         for command, seconds in zip(commands, (ours, theirs), strict=True):
             seconds.append(_seconds(partial(run, [sys.executable, "-m", *command, text])))
     return {
@@ -153,68 +223,88 @@ def start_up(data: Path, model: str, size: float) -> dict[str, Any]:
 
 
 def explaining(data: Path, model: str, size: float) -> dict[str, Any]:
-    """Both sides call our own detector, so the ratio leaves out what its speed adds."""
+    """The quick explanation, beside the lime package at its usual 5,000 perturbations."""
     detector, ours, theirs, agreed = Detector.load(model), [], [], []
-    detector.predict(_texts(data, 200))
-
-    def probabilities(texts: list[str]) -> Any:
-        return np.array([list(verdict.scores.values()) for verdict in detector.predict(texts)])
-
-    for text in _texts(data, round(20 * size)):
-        started = time.perf_counter()
-        explanation = detector.explain(text)
-        ours.append(time.perf_counter() - started)
-        label, started = detector.labels.index(explanation.label), time.perf_counter()
-        stock = LimeTextExplainer(random_state=0).explain_instance(text, probabilities, [label])
-        theirs.append(time.perf_counter() - started)
-        top = list(dict.fromkeys(word.word.casefold() for word in explanation.words))[:3]
-        # lime splits at every mark, so its word may be a piece of one of ours.
-        their_word = stock.as_list(label)[0][0].casefold()
-        agreed.append(any(their_word in re.split(r"\W+", word) for word in top))
+    detector.explain(_SLANG, perturbations=10)
+    for text in _texts(data, round(10 * size)):
+        ranked = []
+        for seconds, perturbations in ((ours, None), (theirs, 5000)):
+            started = time.process_time()
+            words = detector.explain(text, perturbations=perturbations).words
+            seconds.append(time.process_time() - started)
+            ranked.append(list(dict.fromkeys(word.word.casefold() for word in words)))
+        agreed.append(ranked[1][0] in ranked[0][:3])
     return {
-        "seconds": spread(ours),
-        "peer_seconds": spread(theirs),
+        "core_seconds": spread(ours),
+        "peer_core_seconds": spread(theirs),
         "times_faster": ratios(theirs, ours),
-        "times_faster_in_all": sum(theirs) / sum(ours),
         "top_word_in_our_top_three": f"{sum(agreed)} of {len(agreed)}",
     }
 
 
 ROWS = {
     "scoring": scoring,
-    "profile": profile,
+    "stream": stream,
     "latency": latency,
+    "start-up": start_up,
+    "memory": memory,
+    "profile": profile,
+    "routes": routes,
     "callers": callers,
     "odd-text": odd_text,
-    "start-up": start_up,
     "lime": explaining,
 }
 
 
-def _texts(data: Path, count: int) -> list[str]:
-    return random.Random(0).sample([row.text for row in Table(data / "test.csv")], count)
+def _texts(data: Path, count: int, part: str = "test") -> list[str]:
+    return random.Random(0).sample([row.text for row in Table(data / f"{part}.csv")], count)
 
 
 def _peer() -> Path:
     return locate(teacher.NAME, teacher.REVISION)[0]
 
 
+@cache
+def _loaded_peer() -> detoxify.Detoxify:
+    torch.set_num_threads(CORES)
+    (peer := detoxify.Detoxify(_peer())).predict([_SLANG] * detoxify.BATCH)
+    return peer
+
+
 def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+    return _spent(work)[0]
+
+
+def _spent(work: Callable[[], object]) -> tuple[float, float]:
+    """Seconds by the clock, and of all cores together."""
+    clock, cores = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - started
+    return time.perf_counter() - clock, time.process_time() - cores
 
 
-def _operators(graph: bytes, feeds: list[dict[str, Any]]) -> dict[str, float]:
-    """Each part's share of the graph's time, by ONNX Runtime's profiler."""
+def _command(*arguments: object) -> float:
+    """Seconds of a core."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command = [sys.executable, "-m", "upstander", *map(str, arguments)]
+    subprocess.run(command, check=True, capture_output=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def _operators(model: str, texts: list[str]) -> dict[str, float]:
+    """Each part's share of the graph's time, by ONNX Runtime's profiler. Each operator counts at
+    the best of three passes, which leaves out the time in which another process had the core.
+    """
     options, times = onnxruntime.SessionOptions(), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = open_session(graph, options)
-        for feed in feeds:
-            session.run(None, feed)
-        for event in json.loads(Path(session.end_profiling()).read_text()):
-            if kind := event["args"].get("op_name"):
-                part = next((name for name in _PARTS if kind in _PARTS[name]), "norms_and_scales")
-                times[part] += event["dur"]
+        with patch.object(running, "open_session", partial(open_session, options=options)):
+            detector = Detector.load(model)
+        for text in texts * _REPEATS:
+            detector.predict(text)
+        events = json.loads(Path(detector.model.runtime._session.end_profiling()).read_text())
+    events = [e for e in events if e["args"].get("op_name", "Scan") not in _CONTAINERS]
+    best = np.reshape([event["dur"] for event in events], (_REPEATS, -1)).min(0)
+    for event, spent in zip(events, best.tolist(), strict=False):
+        kind = event["args"]["op_name"]
+        times[next((name for name in _PARTS if kind in _PARTS[name]), "norms_and_scales")] += spent
     return {part: spent / times.total() for part, spent in times.items()}

@@ -6,13 +6,13 @@ import time
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from upstander_detector.model.cores import shared_out
 from upstander_detector.onnx.graph import MICROSOFT, Graph
 from upstander_detector.onnx.session import open_session
 from upstander_detector.torch.device import has_bfloat16
@@ -65,19 +65,13 @@ def matmul_peak() -> float:
     return 2 * left.numel() * len(right) / min(seconds) / 1e9
 
 
-def int8_peak(cores: int) -> float:
-    """The best billions of operations a second of a large 8-bit product, by either runtime."""
+def int8_peak() -> float:
+    """The best billions of operations a second of a large 8-bit product, on one core."""
     left, right = np.ones((2048, 1024), np.uint8), np.ones((1024, 1024), np.int8)
     graph = Graph()
     product = graph.input("x", np.uint8, *left.shape).then(
         f"{MICROSOFT}.MatMulIntegerToFloat", right, 1.0, 1.0
     )
-    session = open_session(graph.finished(product, None, None))
-    tensors = torch.from_numpy(left).char(), torch.from_numpy(right)
-    torch.set_num_threads(cores)
-    ways = (
-        lambda: shared_out(lambda _: session.run(None, {"x": left}), range(4 * cores)),
-        lambda: [torch._int_mm(*tensors) for _ in range(4 * cores)],
-    )
-    seconds = min(timeit.timeit(way, number=1) for way in ways * 10)
-    return 4 * cores * 2 * left.size * len(right) / seconds / 1e9
+    run = partial(open_session(graph.finished({"y": product})).run, None, {"x": left})
+    seconds = min(timeit.repeat(run, timer=time.thread_time, repeat=20, number=1))
+    return 2 * left.size * len(right) / seconds / 1e9

@@ -4,8 +4,7 @@ python -m benchmarks.peers.detoxify FOLDER TEXT
 """
 
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -29,16 +28,6 @@ class Detoxify:
             logits = self._network(**self._tokeniser.pad(batch, return_tensors="pt")).logits
             scores += logits.sigmoid().tolist()
         return scores
-
-
-def seconds(folder: Path, cores: int, calls: Sequence[Sequence[str]]) -> Iterator[float]:
-    torch.set_num_threads(cores)
-    peer = Detoxify(folder)
-    peer.predict(calls[0][:BATCH])
-    for texts in calls:
-        started = time.perf_counter()
-        peer.predict(texts)
-        yield time.perf_counter() - started
 
 
 if __name__ == "__main__":
