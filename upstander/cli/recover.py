@@ -64,8 +64,9 @@ def restore(
     elif (revoked := restore_server(backup, folder)) is None:
         stdout.print(f"{said}. {_NO_LIST}, so repeat every revocation and enrolment since then.")
     else:
-        stdout.print(f"{said}. Certificates that were revoked since, and still are: {revoked:,}.")
-        stdout.print("Repeat every enrolment since then.")
+        stdout.print(f"{said}. Repeat every enrolment since then.")
+        if revoked:
+            stdout.print(f"Certificates that were revoked since, and still are: {revoked:,}.")
 
 
 def _restore_site(

@@ -98,7 +98,7 @@ def _prepare(
     gone = [store.erase("", wanted.covers, True, request.source, request.cases) for store in stores]
 
     signed = [(row.text, row.account and ledger.pseudonym(row.account)) for row in rows]
-    signed += [(c.text, ledger.account_of(c.author)) for c in stores[0].store]
+    signed += [(c.text, ledger.account_of(c.author) or c.writer) for c in stores[0].store]
     covered = search.cover(ledger, policy, request, person, written, signed)
     erasure = Erasure(
         reference=secrets.token_hex(4),

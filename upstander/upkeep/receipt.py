@@ -97,7 +97,7 @@ def _cover(outcome: Outcome, spent: dict[str, Any]) -> str:
     if erasure.untraced:
         return (
             "They cannot be untrained. Rows that were trained on have since left the site's file, "
-            "and some may be among those erased, so no ε can be given for them all together. Any "
+            "or name no author. Some may be theirs, so no ε can be given for all together. Any "
             f"one {unit} is covered by {each}. {replace}"
         )
     if erasure.epsilon is None:

@@ -140,7 +140,8 @@ def cover(
     written: Collection[str],
     signed: Sequence[tuple[str, str]],
 ) -> Cover:
-    """`signed` is each message that the site now holds, with its author's pseudonym.
+    """`signed` is each message that the site now holds, with a mark of its author if it has
+    one. Where the author is the unit, that is the pseudonym.
 
     Guarantee: ε is never lowered by rows that were trained on, and have since left the file.
     """
@@ -153,9 +154,9 @@ def cover(
         present = {message for message, _ in pairs}
         marks = [*person.ids, *person.names, *map(mark_of, person.ids)]
         found = exposure(ledger, policy, wanted, marks, present)
-        # The ledger knows them by their id, and nothing is left that links this name to one.
-        gone = ledger.tags - set(map(ledger.tag, present))
-        lost = bool(person.unknown and gone and not found.units)
+        # No account has this name, so a message that is not plainly another's may be theirs.
+        unclaimed = ledger.tags - {ledger.tag(message) for message, author in pairs if author}
+        lost = bool(person.unknown and unclaimed and not found.units)
         return Cover(found.units, None if lost else found.epsilon, lost or bool(found.untraced))
 
     if request.texts:

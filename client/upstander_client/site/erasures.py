@@ -96,7 +96,8 @@ class Erasures(Stored):
     def joined(self, other: "Erasures") -> Self:
         """All that either list holds, under this one's key where that can be."""
         lists: dict[str, Erasures] = {}
-        for part in (self, *self.others, other, *other.others):
+        parts: list[Erasures] = [self, *self.others, other, *other.others]
+        for part in parts:
             lists[part.key] = lists.get(part.key, Erasures(key=part.key))._union(part)
         receipts = {receipt.reference: receipt for receipt in (*self.receipts, *other.receipts)}
         own, others = lists.pop(self.key), [p for p in lists.values() if p._entries or p.from_queue]

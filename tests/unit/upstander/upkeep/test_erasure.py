@@ -174,6 +174,13 @@ def test_the_receipt_counts_rows_that_were_trained_on_and_have_left_the_file(fre
         assert receipt["epsilon"] is None and "have since left" in receipt["remains"][-1]["why"]
 
 
+def test_the_receipt_claims_no_epsilon_for_a_name_when_the_rows_had_none(fed, erase):
+    with fed.site(messages(10)) as ask:
+        ask(Ask.JOIN), ask(Ask.TRAIN)
+    receipt = erase(fed, "--author", "zoë")
+    assert receipt["epsilon"] is None and receipt["epsilon_each"] > 0
+
+
 def test_rows_that_leave_the_file_leave_the_caches_bytes(fed):
     held = []
     for rows in (OTHERS, OTHERS[:10]):
