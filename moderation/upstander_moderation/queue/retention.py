@@ -71,6 +71,8 @@ def withdraw_post(database: Database, source: str, identity: bytes) -> bool:
         if not (row := connection.execute(query.where(*this)).first()):
             return False
         connection.execute(update(messages).where(*this).values(deleted=True))
+        # Whether it stays depends on the site's own model, which must not pick a run's rows.
+        connection.execute(update(items).filter_by(id=row.id).values(trainable=False))
         if row.status in (None, "sample") and not row.needed:
             discard(connection, [row.id])
         elif row.status == "open" and urgency.reason(row.priority) == "single":

@@ -247,9 +247,10 @@ function escalation(item, deck) {
   };
   const form = element(
     "form",
-    { className: "escalation", hidden: true, onsubmit, onkeydown: ({ key }) => key === "Escape" && close() },
+    { className: "escalation", hidden: true, onsubmit },
     element("label", {}, "What should the lead know?", note),
     element("div", { className: "choices" }, element("button", { className: "primary" }, "Send to a lead"), button("Cancel", close)),
   );
+  form.addEventListener("keydown", ({ key }) => key === "Escape" && close());
   return form;
 }

@@ -121,7 +121,10 @@ export class Deck {
     const undone = await answer;
     this.#moves++;
     if (!removed) this.#deafUntil = 0;
-    if (!removed && undone?.id) this.#put(undone, this.#place);
+    if (!removed && undone?.id) {
+      if (!this.#items.some((one) => one.id === id)) this.#found.total++;
+      this.#put(undone, this.#place);
+    }
     if (undone) say("Undone.");
   }
 

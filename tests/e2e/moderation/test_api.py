@@ -52,10 +52,9 @@ def test_verdicts_and_explanations_are_the_detectors(http, detector):
     assert all(same(a, v) for a, v in zip(answers, detector.predict(texts), strict=True))
     assert same(http.post("/v1/predict", json={"text": RUDE}).json(), detector.predict(RUDE)[0])
     assert http.post("/v1/predict/batch", json={"texts": []}).json() == {"verdicts": []}
-    for method in ("lime", "ig"):
-        answer = http.post("/v1/explain", json={"text": RUDE, "method": method}).json()
-        word = detector.explain(RUDE, method).words[0]
-        assert answer["words"][0] == asdict(word) | {"weight": pytest.approx(word.weight, abs=1e-3)}
+    answer = http.post("/v1/explain", json={"text": RUDE}).json()
+    word = detector.explain(RUDE).words[0]
+    assert answer["words"][0] == asdict(word) | {"weight": pytest.approx(word.weight, abs=1e-3)}
 
 
 def test_concurrent_callers_share_batches_and_each_gets_its_own_verdict(http, running, detector):

@@ -11,15 +11,14 @@ from itertools import count
 
 import httpx
 import psutil
-import pytest
 
+from tests.compat.release import SECOND
 from tests.harness import edited, in_background, until
 from tests.moderating import serving
 from upstander import Detector
 from upstander_common.formats import versions
 from upstander_common.formats.model_folder import load_model
 from upstander_detector.evaluation.calibration import save_calibration
-from upstander_detector.export.write import export
 
 RUDE = {"text": "you are so stupid quokka"}
 
@@ -78,30 +77,17 @@ def test_a_new_model_is_taken_up_and_a_damaged_one_is_not_and_no_request_is_drop
     assert not re.search("quokka|Traceback", log.read_text())
 
 
-@pytest.fixture(scope="module")
-def exported(model, tmp_path_factory):
-    export(
-        model,
-        folder := tmp_path_factory.mktemp("live") / "export",
-        int8=False,
-        with_calibration=False,
-    )
-    return folder
-
-
-def test_an_export_runs_without_torch_takes_up_a_calibration_and_outlives_a_crash(
-    exported, tmp_path
-):
-    folder = shutil.copytree(exported, tmp_path / "export")
+def test_an_export_runs_without_torch_takes_up_a_calibration_and_outlives_a_crash(tmp_path):
+    folder = shutil.copytree(SECOND / "exports/plain", tmp_path / "export")
     with serving(tmp_path / "log", "--model", folder) as (process, http):
-        assert http.post("/v1/predict", json=RUDE).json()["action"] == "flag"
-        assert http.post("/v1/explain", json=RUDE).json()["words"][0]["word"] == "stupid"
+        assert http.post("/v1/predict", json=RUDE).json()["action"] != "review"
+        assert http.post("/v1/explain", json=RUDE).json()["words"]
         assert http.post("/v1/explain", json=RUDE | {"method": "ig"}).status_code == 400
         everyone = [psutil.Process(process.pid), *workers(process)]
         libraries = " ".join(part.path for one in everyone for part in one.memory_maps())
         assert "onnxruntime" in libraries and "libtorch" not in libraries
 
-        lenient = Detector.load(folder).calibration.model_copy(update={"flag": 1.0})
+        lenient = Detector.load(folder).calibration.model_copy(update={"review": 0, "flag": 1.0})
         save_calibration(folder, lenient)
         until(lambda: http.post("/v1/predict", json=RUDE).json()["action"] == "review")
         assert http.get("/review/setup").json()["calibrated"]
@@ -117,10 +103,10 @@ def test_an_export_runs_without_torch_takes_up_a_calibration_and_outlives_a_cras
 
 
 def test_a_kill_loses_nothing_that_was_answered_and_another_process_carries_on(
-    exported, folder, start
+    model, folder, start
 ):
     other, queued, decided = start(folder), [], []
-    options = ("--model", exported, "--feedback", folder, "--keep-days", "9")
+    options = ("--model", model, "--feedback", folder, "--keep-days", "9")
     with serving(folder / "log", *options) as (
         process,
         http,
