@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-import jinja2
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 from sqlalchemy import select
 
+from upstander_common.pages import templates
 from upstander_moderation import limits
 from upstander_moderation.feedback import Feedback
 from upstander_moderation.http.access import require_lead
 from upstander_moderation.http.queue import Number, StrictBody
-from upstander_moderation.http.review import PAGE
 from upstander_moderation.queue import cases, retention, threads
 from upstander_moderation.queue.erasure import Erased
 from upstander_moderation.queue.items import stamp
@@ -56,7 +55,7 @@ class Record:
 def routes(feedback: Feedback) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["For leads"], dependencies=[Depends(require_lead)])
     database = feedback.database
-    template = jinja2.Template((PAGE / "case.html").read_text("utf-8"), autoescape=True)
+    template = templates("upstander_moderation").get_template("web/case.html")
 
     def read(number: int, request: Request, event: audit.Event) -> cases.Case:
         with database.read() as connection:

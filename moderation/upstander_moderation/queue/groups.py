@@ -15,9 +15,10 @@ from upstander_moderation.store.tables import context, items, messages
 
 WINDOW_SECONDS = 2 * 3_600
 RAID_MESSAGES = 10
-PILE_ON_AUTHORS = 6
+PILE_ON_AUTHORS = 7
 PILE_ON_MILD = 3
-MILD_HARM = 0.05
+# The starter tells a snub from kindness, but not from small talk, so the crowd must be the sign.
+MILD_HARM = 0.015
 
 _LATEST = 200
 

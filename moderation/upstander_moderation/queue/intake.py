@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from upstander_detector.detector import Verdict
+from upstander_detector.text.readable import readable
 from upstander_moderation import limits
 from upstander_moderation.queue import alerts, cases, groups, selection, sums, threads, urgency
 from upstander_moderation.queue.items import WAITING
@@ -23,12 +24,12 @@ from upstander_moderation.store.search import terms_of
 from upstander_moderation.store.tables import actions, items, messages
 
 _STORED = select(messages, *items.c["status", "harmful", "reported", "trainable", "suggested"])
-_STORED = _STORED.outerjoin(items)
+_STORED = _STORED.add_columns(items.c.cause).outerjoin(items)
 
 
 @dataclass(frozen=True)
 class Run:
-    """An author's messages, read as one. The last of them would stand for it."""
+    """An author's messages, read as one."""
 
     numbers: list[int]
     text: str
@@ -80,7 +81,7 @@ def take_runs(
     database: Database, runs: Sequence[Run], verdicts: Sequence[Verdict], harmless: Collection[str]
 ) -> list[int | None]:
     """The item for each run that needs a person, though none of its messages did."""
-    if all(verdict.action == "allow" for verdict in verdicts):
+    if not any(map(_is_sure, verdicts)):
         return [None] * len(runs)
     with database.write() as connection:
         intake = _Intake(connection, harmless)
@@ -129,6 +130,11 @@ def item_row(message: Message, chosen: Selection, now: float) -> dict[str, Any]:
     }
 
 
+def _is_sure(verdict: Verdict) -> bool:
+    """A doubt is not enough for a run, since joining harmless messages raises one too often."""
+    return verdict.flagged or bool(verdict.dangers)
+
+
 def _earlier(connection: Connection, sent: Sent) -> Any:
     same = _STORED.where(messages.c.identity == sent.identity, messages.c.source == sent.source)
     return sent.identity and connection.execute(same).first()
@@ -160,25 +166,31 @@ class _Intake:
         return self._place(row | {"id": number}, chosen)
 
     def take_run(self, run: Run, verdict: Verdict) -> int | None:
-        found = self._connection.execute(_STORED.where(messages.c.id.in_(run.numbers))).all()
-        last = next((row for row in found if row.id == run.numbers[-1]), None)
-        if verdict.action == "allow" or last is None:
+        """A run that is waiting already grows. Otherwise its last message becomes the item."""
+        connection, numbers = self._connection, run.numbers
+        found = connection.execute(
+            _STORED.where(messages.c.id.in_(numbers)).order_by(messages.c.id)
+        ).all()
+        if not _is_sure(verdict) or len(found) < len(numbers):
             return None
-        # An earlier run, of the same upload, may have taken some of them.
-        if any(row.status not in (None, "sample") for row in found):
+        head, *more = [row for row in found if row.status not in (None, "sample")] or found[-1:]
+        parts = threads.parts_with(connection, numbers)
+        # Since it was read, another run or a moderator may have taken some of them.
+        if more or not (parts.keys() <= {*numbers} and {*parts.values()} <= {head.id}):
+            return None
+        if head.status not in (None, "sample") and (head.status, head.cause) != ("open", "run"):
             return None
         harmful = selection.is_abuse(verdict)
         suggested = selection.likeliest(verdict, self._harmless, harmful)
         chosen = Selection("run", verdict, urgency.base_priority(verdict), harmful, suggested)
-        if last.trainable:
-            chosen = replace(chosen, trainable=True, suggested=last.suggested)
+        if head.trainable:
+            chosen = replace(chosen, trainable=True, suggested=head.suggested)
         judged = {"text": run.text, "verdict": vars(verdict)}
-        self._update(last.id, judged=judged, terms=" ".join(terms_of(run.text)))
-        self._queue(last._mapping, chosen)
-        others = [row.id for row in found if row is not last]
-        threads.link(self._connection, last.id, others, "run")
-        self._group(last._mapping, chosen)
-        return int(last.id)
+        self._update(head.id, judged=judged, terms=" ".join(terms_of(readable(run.text))))
+        self._queue(head._mapping, chosen)
+        threads.link(connection, head.id, {*numbers} - {head.id}, "run")
+        self._group(head._mapping, chosen)
+        return int(head.id)
 
     def _take_again(self, earlier: Any, sent: Sent, chosen: Selection) -> Taken:
         """A retry, a report of a post that was sent before, or an edit."""
@@ -189,7 +201,7 @@ class _Intake:
             if was_queued and not news:
                 return Taken(earlier.id)
             if not chosen.is_open:
-                return Taken(threads.part_of(self._connection, earlier.id))
+                return Taken(threads.parts_with(self._connection, [earlier.id]).get(earlier.id))
             if not was_queued:
                 self._update(earlier.id, verdict=vars(chosen.verdict))
             return self._place(message, chosen, "reported")
@@ -232,7 +244,7 @@ class _Intake:
         if message["thread"] and message["writer"] and threads.is_short(message["text"]):
             run = threads.run_up_to(connection, message)
             if len(run) > 1:
-                text = " ".join(part["text"].strip() for part in run)
+                text = " ".join((part["original"] or part["text"]).strip() for part in run)
                 return Taken(run=Run([part["id"] for part in run], text))
         return Taken()
 

@@ -87,6 +87,7 @@ class Edit:
 class Judged:
     """What a label is for, if that is not `message`: a whole run, or the text before an edit."""
 
+    text: str
     message: str
     verdict: Verdict
 
@@ -258,7 +259,8 @@ def _item(row: Any, **more: Any) -> Item:
         written=stamp(row.written),
         received=stamp(row.received),
         verdict=Verdict(**row.verdict),
-        judged=judged and Judged(readable(judged["text"]), Verdict(**judged["verdict"])),
+        judged=judged
+        and Judged(judged["text"], readable(judged["text"]), Verdict(**judged["verdict"])),
         suggested=row.suggested,
         reason=urgency.reason(row.priority),
         cause=row.cause,
@@ -266,7 +268,7 @@ def _item(row: Any, **more: Any) -> Item:
         reported=row.reported,
         deleted=row.deleted,
         trainable=row.trainable,
-        edits=[Edit(e["text"], stamp(e["until"]), e["verdict"]["action"]) for e in edits],
+        edits=[Edit(readable(e["text"]), stamp(e["until"]), e["verdict"]["action"]) for e in edits],
         case=row.case_id,
         label=row.label if row.status == "decided" else None,
         **more,

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 
 from upstander_moderation import limits
-from upstander_moderation.queue import cases, sums, threads, urgency, webhook
+from upstander_moderation.queue import cases, groups, sums, threads, urgency, webhook
 from upstander_moderation.queue.items import PARTS
 from upstander_moderation.store import audit
 from upstander_moderation.store.database import Database
@@ -132,16 +132,17 @@ def expire(database: Database, now: float) -> int:
     queued = select(messages.c.id).join(items).where(messages.c.kept == true())
     queued = queued.where(items.c.case_id.is_(None), ~unseen_danger, ~_NEEDED)
     allowed = select(messages.c.id).where(messages.c.kept == false(), ~_NEEDED)
-    # Too old for a run, a pile-on or the context of the next item.
-    spent = (messages.c.since < now - threads.RUN_MESSAGES * threads.RUN_SECONDS) & (
-        messages.c.aimed_at.is_(None)
+    # Too old for a run or a pile-on.
+    spent = older_than(groups.WINDOW_SECONDS / DAY) | (
+        older_than(threads.RUN_MESSAGES * threads.RUN_SECONDS / DAY) & messages.c.aimed_at.is_(None)
     )
+    unwanted = (spent | _LINKED) & (messages.c.thread.is_(None) | _overtaken())
     count = sum(
         _delete_all(database, query)
         for query in (
             queued.where(older_than(days)),
             queued.where(older_than(limits.SAMPLE_DAYS), items.c.status + "" == "sample"),
-            allowed.where(older_than(limits.CONTEXT_DAYS) | ((spent | _LINKED) & _overtaken())),
+            allowed.where(older_than(limits.CONTEXT_DAYS) | unwanted),
         )
     )
     if count:

@@ -19,7 +19,7 @@ RUN_SECONDS = 120
 REPLIES = 10
 REPLY_SECONDS = 3_600
 
-_LINES = select(messages, *items.c["status", "case_id", "at_risk"]).outerjoin(items)
+_LINES = select(messages, *items.c["status", "case_id", "at_risk", "cause"]).outerjoin(items)
 _ORDER = (messages.c.written, messages.c.id)
 
 
@@ -69,15 +69,19 @@ def link(connection: Connection, item: int, numbers: Iterable[int], role: str, *
         connection.execute(insert(context), pair | {"role": role} | more)
 
 
-def part_of(connection: Connection, number: int) -> int | None:
-    """The item that stands for this message, if it is part of a run or a pile-on."""
-    query = select(context.c.item).where(context.c.message == number, context.c.role.in_(PARTS))
-    return connection.scalar(query)
+def parts_with(connection: Connection, numbers: Sequence[int]) -> dict[int, int]:
+    """Each of these that is a part, and each part of these, with the item that stands for it."""
+    either = context.c.message.in_(numbers) | context.c.item.in_(numbers)
+    query = select(*context.c["message", "item"]).where(either, context.c.role.in_(PARTS))
+    return dict(connection.execute(query).all())
 
 
 def run_up_to(connection: Connection, message: Message) -> list[Message]:
-    """One author's short messages in quick succession, back to the last that a moderator has."""
+    """One author's short messages in quick succession, back to the last that was judged apart."""
+    head = items.alias()
+    finished = (head.c.cause != "run") | (head.c.status != "open")
     taken = exists().where(context.c.message == messages.c.id, context.c.role.in_(PARTS))
+    taken = taken.where(head.c.id == context.c.item, finished)
     recent = messages.c.written >= message["written"] - RUN_MESSAGES * RUN_SECONDS
     query = _before(message).add_columns(taken.label("taken"))
     # The added nothing keeps SQLite on the thread's index.
@@ -85,7 +89,8 @@ def run_up_to(connection: Connection, message: Message) -> list[Message]:
     run = [message]
     for row in connection.execute(theirs.limit(RUN_MESSAGES - 1)).all():
         quick = run[0]["written"] - row.written <= RUN_SECONDS
-        if row.taken or row.status not in (None, "sample") or not (quick and is_short(row.text)):
+        free = row.status in (None, "sample") or (row.status, row.cause) == ("open", "run")
+        if row.taken or not (free and quick and is_short(row.text)):
             break
         run.insert(0, row._mapping)
     return run

@@ -22,8 +22,8 @@ let made = 0;
 
 export const isWaiting = ({ status }) => ["open", "sample", "escalated"].includes(status);
 
-/** The sample is a check on the model, which its highlights would sway. */
-export const isExplained = ({ status }) => status === "open";
+/** Only an accusation is explained. The sample is a check on the model, which highlights would sway. */
+export const isExplained = (item) => item.status === "open" && (judged(item).verdict.accuses || judged(item).verdict.by_quotation);
 
 /** The text and the verdict that a decision is about. */
 export const judged = (item) => item.judged ?? item;
@@ -100,7 +100,8 @@ function heading(item, setup) {
   else if (!label && isAtRisk(item)) words = "may need help";
   else if (!label && item.cause === "reply") words = "a reply to someone at risk";
   else if (!label && !setup.harmless.includes(suggested) && !verdict.flagged) words = `possibly ${words}`;
-  else if (!label && verdict.action === "review" && !verdict.accuses) words = "may need help, or be objecting";
+  else if (!label && verdict.by_quotation) words = "quotes what may be abuse";
+  else if (!label && verdict.action === "review" && !verdict.accuses) words = "may need help";
   const action = status === "open" && verdict.action === "allow" ? "review" : verdict.action;
   const note = (text) => element("span", { className: "note" }, text);
   return [
@@ -121,7 +122,7 @@ function notes({ pattern, group, held_by, cause, parts, reply_to, ...item }, set
   const all = group && filterLink({ group: group.id }, counted(group.size, "message"));
   return [
     held_by && isWaiting(item) && note(held_by === setup.moderator ? "Another page may have this open." : `${held_by} has this open.`),
-    cause === "pile-on" && note("A pile-on: many people each said something mild. One decision covers it."),
+    cause === "pile-on" && note("A pile-on: many people wrote to one person. One decision covers it."),
     cause === "run" && note(`${counted(parts.length + 1, "message")} in a row, read as one.`),
     cause === "starter" && note("The starter would have queued this, and this site's model allowed it."),
     cause !== "run" && item.judged && note("It was edited afterwards. The decision is about these words."),

@@ -346,6 +346,6 @@ export class Deck {
   #toExplain() {
     if (!this.root.checkVisibility()) return [];
     const ahead = this.#items.slice(Math.max(this.#place, 0)).slice(0, PAGE);
-    return ahead.filter(cards.isExplained).map((item) => [cards.judged(item).message, this.#cards.get(item.id)]);
+    return ahead.filter(cards.isExplained).map((item) => [cards.judged(item), this.#cards.get(item.id)]);
   }
 }

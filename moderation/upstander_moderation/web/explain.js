@@ -12,7 +12,7 @@ export class Explainer {
   #failures = new WeakMap();
   #done = new WeakSet();
 
-  /** `wanted` gives the texts and their cards, the next to explain first. */
+  /** `wanted` gives each `text` and `message`, with its card, the next to explain first. */
   constructor(wanted, harmless) {
     Object.assign(this, { wanted, harmless });
   }
@@ -21,12 +21,12 @@ export class Explainer {
   async next() {
     const found = this.wanted().find(([, node]) => !this.#done.has(node));
     if (this.#busy || !found) return;
-    const [text, node] = found;
+    const [{ text, message }, node] = found;
     this.#busy = true;
     this.#done.add(node);
     try {
       const explanation = await call("POST", "v1/explain", { text });
-      show(node, text, explanation, this.harmless);
+      show(node, message, text === message ? explanation : placedIn(message, explanation), this.harmless);
     } catch (error) {
       const again = error.status !== 400;
       node.querySelector(".drivers").textContent =
@@ -44,6 +44,23 @@ export class Explainer {
     this.#done.delete(node);
     this.next();
   }
+}
+
+/** The model reads the text with its markup, so its offsets do not hold for what is shown. */
+function placedIn(message, explanation) {
+  const places = new Map();
+  let start = 0;
+  for (const [word] of message.matchAll(/[\p{L}\p{N}\p{M}'’]+|./gsu)) {
+    const end = start + Array.from(word).length;
+    if (!places.has(word)) places.set(word, []);
+    places.get(word).push({ start, end });
+    start = end;
+  }
+  const distinct = new Map(explanation.words.map((weighed) => [weighed.word, weighed]));
+  const words = [...distinct.values()].flatMap((weighed) =>
+    (places.get(weighed.word) ?? [{ start: -1 }]).map((place) => ({ ...weighed, ...place })),
+  );
+  return { ...explanation, words };
 }
 
 function show(node, text, explanation, harmless) {

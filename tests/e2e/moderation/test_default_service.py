@@ -10,6 +10,7 @@ from tests.moderating import serving
 from upstander_detector.evaluation.calibration import Calibration, save_calibration
 from upstander_detector.load import read_model
 from upstander_detector.model import starters
+from upstander_detector.model.hub import locate
 
 THREAT = "I will find you and hurt you"
 USUAL = ("TOXICITY", "SEVERE_TOXICITY", "IDENTITY_ATTACK", "INSULT", "PROFANITY", "THREAT")
@@ -73,6 +74,14 @@ def test_openais_client_hears_of_violence_and_not_of_hate(http):
         False,
     )
     assert result.category_applied_input_types.self_harm == ["text"]
+
+
+def test_abuse_in_another_language_is_read_by_the_multilingual_starter(http):
+    locate(*starters.pretrained("starter-multilingual", None))
+    body = {"text": "Du bist so ein dummes Stück Dreck, keiner will dich hier haben"}
+    assert http.post("/v1/predict", json=body).json()["action"] == "allow"
+    answer = http.post("/v1/messages", json=body).json()
+    assert answer["item"] and answer["verdict"]["in_language"]
 
 
 def test_a_sites_thresholds_choose_neither_what_trains_nor_what_it_is_called(http):

@@ -67,15 +67,16 @@ def test_an_authors_run_is_read_as_one_and_each_of_its_posts_is_reported(team):
 
     said = [say("long ago", 0), say("you", 900), say("what?", 901, "cy"), say("are a", 902)]
     item = say("waste", 903, joined=0.9)
-    assert said == [None] * 4 and say("bye", 904, joined=0.9) is None
+    assert said == [None] * 4 and say("of space", 904, joined=0.9) == item
     assert (team.item(item).judged.message, team.item(item).suggested) == (
-        "you are a waste",
+        "you are a waste of space",
         "rude",
     )
     assert say("you", 900) == item
     team.ann.decide(item, "rude")
-    assert team.corrections() == [("you are a waste", "rude")]
-    assert {post for _, post in team.reports()} == {"you", "are a", "waste"}
+    assert team.corrections() == [("you are a waste of space", "rude")]
+    assert {post for _, post in team.reports()} == {"you", "are a", "waste", "of space"}
+    assert say("bye", 905, joined=0.9) is None
 
 
 def test_replies_to_someone_at_risk_are_queued_with_them(team):
