@@ -19,8 +19,6 @@ from benchmarks.timing import matmul_peak, spread
 from upstander.simulation.processes import free_port
 
 _ROUNDS = 20
-# As many as fit an update of 1 MB in float32.
-_VALUES = 240_000
 
 
 def round_trip() -> dict[str, Any]:
@@ -43,7 +41,7 @@ def secure_sum() -> dict[str, Any]:
 
 def _our_rounds(sites: int, secure: bool) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
-        plan = scale.full_size_plan(sites, _ROUNDS + 1, secure, _VALUES)
+        plan = scale.full_size_plan(sites, _ROUNDS + 1, secure, scale._VALUES[secure])
         measured = asyncio.run(scale.measure(Path(scratch, "run"), plan, free_port()))
     return list(measured["each_round_seconds"])
 
