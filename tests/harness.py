@@ -193,11 +193,11 @@ class Asker:
         return None if array is None else np.frombuffer(array.data, array.dtype)
 
 
-def oracle_epsilon(events, delta):
+def oracle_epsilon(events, delta, interval=1e-3):
     """From dp-accounting's privacy loss distributions, which share no code with Opacus."""
     import dp_accounting as dp
 
-    accountant = dp.pld.PLDAccountant()
+    accountant = dp.pld.PLDAccountant(value_discretization_interval=interval)
     for event in events:
         step = dp.GaussianDpEvent(event["noise_multiplier"])
         if event["sample_rate"] < 1:

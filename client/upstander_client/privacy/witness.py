@@ -90,7 +90,7 @@ class Witness(Stored):
             if key in (None, copy.key):
                 return copy
         raise UpstanderError(
-            f"{path} is not this ledger's witness. Move it away, or change witness_copy in {SITE}."
+            f"{path} is not this ledger's. Move it away, or change witness_copy in {SITE}."
         )
 
     def save(self, ledger: Path) -> None:

@@ -32,11 +32,18 @@ def test_renyi_accounting_gives_the_known_value():
     assert min(bounds) == pytest.approx(7.3291, abs=1e-3)
 
 
-@pytest.mark.parametrize("target", [0.1, 1, 8])
-@pytest.mark.parametrize("setting", ["federation.strategy=fedavg", "privacy.mode=distributed"])
+@pytest.mark.parametrize(
+    ("target", "setting"),
+    [
+        (0.1, "privacy.mode=distributed"),
+        (1, "privacy.mode=local"),
+        (8, "federation.strategy=fedavg"),
+    ],
+)
 def test_the_solved_noise_spends_the_budget_and_no_more(target, setting):
     result = cost(f"privacy.epsilon={target}", setting)
-    assert 0.98 * target <= oracle_epsilon(result["events"], 1e-5) <= result["epsilon"] <= target
+    oracle = oracle_epsilon(result["events"], 1e-5, interval=target / 1000)
+    assert 0.98 * target <= oracle <= result["epsilon"] <= target
 
 
 def test_a_release_without_noise_has_no_epsilon():

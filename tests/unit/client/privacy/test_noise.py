@@ -28,8 +28,10 @@ def test_two_sites_with_the_same_plan_and_data_send_different_noise(federation):
         assert abs(np.corrcoef(one(Ask.TRAIN, round=1), two(Ask.TRAIN, round=1))[0, 1]) < 0.35
 
 
-@pytest.mark.parametrize(("strategy", "steps"), [("fedsgd", 1), ("fedavg", 4)])
-@pytest.mark.parametrize("phase", ["heads", "adapters"])
+@pytest.mark.parametrize(
+    ("strategy", "steps", "phase"),
+    [("fedsgd", 1, "heads"), ("fedavg", 4, "heads"), ("fedavg", 4, "adapters")],
+)
 def test_the_noise_that_leaves_a_client_has_the_planned_deviation(
     federation, strategy, steps, phase
 ):

@@ -92,7 +92,7 @@ def test_a_witnesss_copy_shows_up_a_folder_put_back_by_hand_and_is_waited_for(fe
     site, copy = fed.out / "site-01", file.with_name("copy.json")
     keep_a_copy_of_the_witness(site, copy)
     copy.write_text("my own notes")
-    with pytest.raises(UpstanderError, match="not this ledger's witness"):
+    with pytest.raises(UpstanderError, match="not this ledger's"):
         fed.open("site-01", ROWS)
     copy.unlink()
     back_up(site, file)
