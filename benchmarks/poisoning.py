@@ -52,13 +52,13 @@ def lying(attack: str, message: Message, context: Context, answer: ClientAppCall
 
 
 def run(
-    experiment: Experiment, corpus: Corpus, sizes: list[int], attack: str, settings: list[str]
+    experiment: Experiment, corpus: Corpus, sizes: list[int], attack: str, draft: Draft
 ) -> dict[str, float]:
     """The liar is the last of `sizes`. With no attack it stays away."""
     sizes = sizes if ATTACKS[attack] else sizes[:-1]
     rows, ends = corpus.training[0].examples, np.cumsum(sizes)
     shards = [rows[end - size : end] for size, end in zip(sizes, ends, strict=True)]
-    draft = Draft.load(overrides=settings).with_sites(len(sizes), "--sizes")
+    draft = draft.with_sites(len(sizes), "--sizes")
     plan = draft.with_defaults({"model.labels": corpus.labels}).plan()
     liar = site_names(len(sizes))[-1] if ATTACKS[attack] else ""
     outcome = experiment.run(plan, shards, [], mods={liar: partial(lying, attack)})
@@ -80,6 +80,7 @@ def main() -> None:
     parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=list(ATTACKS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, help="a file that keeps the encoded messages")
+    parser.add_argument("--preset")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     corpus = Corpus.read([arguments.data / "train.csv"], arguments.data / "val.csv")
@@ -88,8 +89,8 @@ def main() -> None:
     results: dict[str, list[dict[str, float]]] = {attack: [] for attack in arguments.attacks}
     for seed in range(arguments.seeds):
         for attack, found in results.items():
-            settings = [*arguments.set, f"seed={seed}"]
-            found.append(run(experiment, corpus, arguments.sizes, attack, settings))
+            draft = Draft.load(arguments.preset, overrides=[*arguments.set, f"seed={seed}"])
+            found.append(run(experiment, corpus, arguments.sizes, attack, draft))
     for attack, found in results.items():
         means = {key: round(statistics.fmean(x[key] for x in found), 4) for key in found[0]}
         print(attack, json.dumps(means), flush=True)

@@ -60,7 +60,7 @@ class Screening:
 
     @cached_property
     def _signs(self) -> NDArray[np.int8]:
-        return np.random.default_rng(self._seed).choice(np.array([-1, 1], np.int8), self._size)
+        return 2 * np.random.default_rng(self._seed).integers(2, size=self._size, dtype=np.int8) - 1
 
     def note(self, node: int, update: Vector, reach: float, noised: bool, too_long: bool) -> None:
         tally = self._tallies.setdefault(node, Tally(row=len(self._tallies)))

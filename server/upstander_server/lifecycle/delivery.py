@@ -16,7 +16,7 @@ from upstander_server.lifecycle import promotion
 from upstander_server.lifecycle.checkpoint import Checkpoint, Progress
 from upstander_server.rounds.evaluation import validate
 from upstander_server.rounds.fitting import calibrate
-from upstander_server.rounds.roster import POLL_SECONDS, Roster
+from upstander_server.rounds.roster import Roster
 from upstander_server.transport.grid import HopelessError
 from upstander_server.transport.sites import SiteGrid
 
@@ -73,4 +73,4 @@ def _send(progress: Progress, version: versions.Version, grid: SiteGrid, roster:
                 progress.served.add(reply.metadata.src_node_id)
             elif reply.error.code == Reason.DISCONNECTED:
                 tried.discard(reply.metadata.src_node_id)
-        time.sleep(POLL_SECONDS)
+        roster.pause()

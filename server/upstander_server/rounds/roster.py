@@ -20,7 +20,7 @@ from upstander_server.transport.sites import SiteGrid
 
 log = logging.getLogger("upstander.server")
 
-POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _RETRY_SECONDS = 10.0
 
 
@@ -130,6 +130,10 @@ class Roster:
                 gone = {} if node in self._declined else {"declined": None}
                 self._activity.note(node, step="preparing", **gone)
 
+    def pause(self) -> None:
+        """A look takes longer with more sites, and must leave the listener time to let them in."""
+        time.sleep(_POLL_SECONDS * (1 + len(self.names) / 500))
+
     def gather(self) -> None:
         """Wait for every site: for a while if it has not connected, for longer if it prepares."""
         federation, started = self._plan.federation, time.monotonic()
@@ -147,7 +151,7 @@ class Roster:
                 ):
                     break
                 awaiting(absent | preparing)
-                time.sleep(POLL_SECONDS)
+                self.pause()
         if missing:
             log.warning("Starting without %s.", self.listed(missing))
 
@@ -157,7 +161,7 @@ class Roster:
         with self._activity.waiting("return") as awaiting:
             while awaited := needed(self.expected()):
                 awaiting(awaited)
-                time.sleep(POLL_SECONDS)
+                self.pause()
                 self.poll()
 
     def wait_for_enough(self) -> None:
@@ -182,7 +186,7 @@ class Roster:
                         "or with --finish to end the run with the model so far."
                     )
                 awaiting(possible - set(able))
-                time.sleep(POLL_SECONDS)
+                self.pause()
                 self.poll()
 
     def _admit(self, node: int, reply: Message) -> None:

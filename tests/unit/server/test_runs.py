@@ -1,5 +1,7 @@
 """Rounds, resuming and promotion, with scripted sites."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -148,3 +150,20 @@ def test_an_unfinished_run_can_be_ended_with_the_model_so_far(interrupted):
     assert len(interrupted.train(sites(40, 20), finish=True)) == 3
     assert interrupted.state.text.startswith("Stopped early. Training ended after round 3 of 10")
     assert "reached 2 sites" in interrupted.state.text
+
+
+def test_the_server_waits_for_as_long_as_a_crowd_keeps_coming_in(scripted, monkeypatch):
+    crowd, now = sites(*[20] * 6), [0]
+    for site in crowd:
+        site.present = False
+
+    def sleep(_):
+        """Five come, each just inside the limit after the last. The sixth never does."""
+        now[0] += 1
+        if now[0] % 9 == 0 and now[0] <= 45:
+            crowd[now[0] // 9 - 1].present = True
+
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=sleep)
+    monkeypatch.setattr("upstander_server.rounds.roster.time", clock)
+    (line,) = scripted(6, "off", rounds=1, start_timeout=10).train(crowd)
+    assert len(line["selected"]) == 5
