@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from upstander_detector.detector import Verdict
 from upstander_detector.text.readable import readable
@@ -25,6 +25,13 @@ from upstander_moderation.store.tables import actions, items, messages
 
 _STORED = select(messages, *items.c["status", "harmful", "reported", "trainable", "suggested"])
 _STORED = _STORED.add_columns(items.c.cause).outerjoin(items)
+# Building a statement takes longer than running it, so those for every message are built once.
+_SAME_POST = _STORED.where(
+    messages.c.identity == bindparam("identity"), messages.c.source == bindparam("source")
+)
+_NEW_MESSAGE, _NEW_ITEM = insert(messages).returning(messages.c.id), insert(items)
+_ITEM = select(items).where(items.c.id == bindparam("number"))
+_CHANGED_MESSAGE = update(messages).where(messages.c.id == bindparam("number"))
 
 
 @dataclass(frozen=True)
@@ -59,19 +66,22 @@ def take(
     asked: bool = False,
 ) -> list[Taken]:
     """With `asked`, every message is queued."""
-    unread = sum(scored.unread for scored in scores)
-    with database.read() as connection:
+    pairs, unread = list(zip(batch, scores, strict=True)), sum(scored.unread for scored in scores)
+
+    def choose(connection: Connection) -> list[tuple[Sent, Selection]]:
         share = options(connection).sample
-        chosen = [
-            (sent, selection.select(sent, scored, harmless, share, asked))
-            for sent, scored in zip(batch, scores, strict=True)
-        ]
-        # Most messages are allowed and leave no trace, so they need not wait for a turn to write.
-        if not unread and not any(_matters(connection, *pair) for pair in chosen):
-            return [Taken()] * len(batch)
+        return [(sent, selection.select(sent, one, harmless, share, asked)) for sent, one in pairs]
+
+    chosen = None
+    # Most messages are allowed and leave no trace, so they need not wait for a turn to write.
+    if not unread and all(one.verdict.action == "allow" and not sent.thread for sent, one in pairs):
+        with database.read() as connection:
+            chosen = choose(connection)
+            if not any(_matters(connection, *pair) for pair in chosen):
+                return [Taken()] * len(batch)
     with database.write() as connection:
         intake = _Intake(connection, harmless)
-        taken = [intake.take(*pair) for pair in chosen]
+        taken = [intake.take(*pair) for pair in chosen or choose(connection)]
         sums.resize(connection, {sums.UNREAD: unread} if unread else {})
         sums.rank(connection, intake.changed)
     return taken
@@ -136,8 +146,8 @@ def _is_sure(verdict: Verdict) -> bool:
 
 
 def _earlier(connection: Connection, sent: Sent) -> Any:
-    same = _STORED.where(messages.c.identity == sent.identity, messages.c.source == sent.source)
-    return sent.identity and connection.execute(same).first()
+    post = {"identity": sent.identity, "source": sent.source}
+    return sent.identity and connection.execute(_SAME_POST, post).first()
 
 
 def _matters(connection: Connection, sent: Sent, chosen: Selection) -> bool:
@@ -162,7 +172,7 @@ class _Intake:
         if not _matters(self._connection, sent, chosen):
             return Taken()
         row = message_row(sent, chosen.verdict, self._now)
-        number = self._connection.scalar(insert(messages).returning(messages.c.id), row)
+        number = self._connection.scalar(_NEW_MESSAGE, row)
         return self._place(row | {"id": number}, chosen)
 
     def take_run(self, run: Run, verdict: Verdict) -> int | None:
@@ -273,10 +283,10 @@ class _Intake:
         """Makes the item, or brings up to date the one that the message has."""
         connection, number = self._connection, message["id"]
         row = item_row(message, chosen, self._now)
-        old = connection.execute(select(items).where(items.c.id == number)).first()
+        old = connection.execute(_ITEM, {"number": number}).first()
         waited = old is not None and old.status in ("open", "escalated")
         if old is None:
-            connection.execute(insert(items), row)
+            connection.execute(_NEW_ITEM, row)
             self._update(number, kept=True)
         else:
             row["reported"] |= old.reported
@@ -308,4 +318,4 @@ class _Intake:
             alerts.of_danger(connection, row)
 
     def _update(self, number: int, **change: Any) -> None:
-        self._connection.execute(update(messages).where(messages.c.id == number).values(change))
+        self._connection.execute(_CHANGED_MESSAGE, change | {"number": number})

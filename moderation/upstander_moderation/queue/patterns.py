@@ -36,9 +36,10 @@ def most_targeted(connection: Connection, limit: int, offset: int = 0) -> list[T
 
 
 def _targeted(connection: Connection, row: Any) -> Targeted:
-    author = sums.abuse_of(row.space, row.name).c.author
+    author = sums.ABUSE.c.author
     authors = select(author, func.count()).where(author.is_not(None)).group_by(author)
-    most = connection.execute(authors.order_by(func.count().desc(), author).limit(_MOST_AUTHORS))
+    authors = authors.order_by(func.count().desc(), author).limit(_MOST_AUTHORS)
+    most = connection.execute(authors, {"in_space": row.space, "person": row.name})
     waiting = select(items.c.id).filter_by(target=row.name, status="open")
     waiting = waiting.where(items.c.space + "" == row.space)
     return Targeted(

@@ -5,8 +5,9 @@ from typing import Any
 
 from sqlalchemy import (
     Connection,
+    Integer,
     Select,
-    Subquery,
+    bindparam,
     case,
     delete,
     func,
@@ -23,6 +24,32 @@ HARMFUL = items.c.harmful == true()
 UNREAD = "unread"
 """Counted beside the statuses: the messages that were allowed in a language that no model reads."""
 
+# Building a statement takes longer than running it, so those for every message are built once.
+_SPACE, _PERSON = bindparam("in_space"), bindparam("person")
+_AIMED = items.c.target == _PERSON, items.c.space == _SPACE
+_PARTS = select(*context.c["author", "written"]).filter_by(target=_PERSON, space=_SPACE)
+_OWN = select(*items.c["author", "written"]).where(*_AIMED)
+ABUSE = _OWN.where(HARMFUL).union_all(_PARTS.join(items).where(HARMFUL)).subquery()
+"""The author and time of each harmful message to a `person`, with a pile-on's other parts."""
+_MEASURES = select(
+    func.count().label("messages"),
+    func.count(ABUSE.c.author.distinct()).label("authors"),
+    func.min(ABUSE.c.written).label("first"),
+    func.max(ABUSE.c.written).label("last"),
+)
+_DROPPED = delete(targets).filter_by(name=_PERSON, space=_SPACE).returning(targets.c.messages)
+_COUNTED = insert(targets)
+_TARGETS = select(*items.c["id", "space", "target"])
+_TARGETS = _TARGETS.where(items.c.id.in_(bindparam("numbers", expanding=True)))
+_RAISE = case(
+    (items.c.base >= DANGER, case((items.c.group_id.is_(None), ALONE), else_=0)),
+    (HARMFUL, bindparam("boost", type_=Integer)),
+    else_=0,
+)
+_RANKED = update(items).values(priority=items.c.base + _RAISE)
+_ONE_RANKED = _RANKED.where(items.c.id == bindparam("number"))
+_RESIZED = update(counts).filter_by(status=bindparam("which"))
+_RESIZED = _RESIZED.values(size=counts.c.size + bindparam("change"))
 _ROWS_AT_ONCE = 500
 
 Target = tuple[str, str | None]
@@ -44,56 +71,30 @@ def size_up_to(connection: Connection, query: Select[Any], most: int) -> int:
 
 def resize(connection: Connection, changes: Mapping[str, int]) -> None:
     for status, change in changes.items():
-        resized = update(counts).where(counts.c.status == status)
-        if not connection.execute(resized.values(size=counts.c.size + change)).rowcount:
+        if not connection.execute(_RESIZED, {"which": status, "change": change}).rowcount:
             connection.execute(insert(counts), {"status": status, "size": change})
 
 
-def abuse_of(space: str, name: str) -> Subquery:
-    """The author and time of each harmful message to one person, with a pile-on's other parts."""
-    own = select(*items.c["author", "written"]).filter_by(target=name, space=space).where(HARMFUL)
-    parts = select(*context.c["author", "written"]).filter_by(target=name, space=space)
-    return own.union_all(parts.join(items).where(HARMFUL)).subquery()
-
-
-def recount(connection: Connection, changed: Iterable[Target]) -> None:
+def recount(connection: Connection, changed: Iterable[Target]) -> dict[Target, int]:
     """Counts each target's harmful messages again, and ranks their items if that moves them."""
-    for space, name in set(changed):
-        if not name:
-            continue
-        dropped = delete(targets).filter_by(name=name, space=space).returning(targets.c.messages)
-        before, abuse = connection.scalar(dropped) or 0, abuse_of(space, name).c
-        measures = select(
-            func.count().label("messages"),
-            func.count(abuse.author.distinct()).label("authors"),
-            func.min(abuse.written).label("first"),
-            func.max(abuse.written).label("last"),
-        )
-        now = connection.execute(measures).one()
+    found = {}
+    for space, name in {target for target in changed if target[1]}:
+        person = {"in_space": space, "person": name}
+        before = connection.scalar(_DROPPED, person) or 0
+        now = connection.execute(_MEASURES, person).one()
         if now.messages:
-            connection.execute(insert(targets), {"name": name, "space": space, **now._asdict()})
+            connection.execute(_COUNTED, {"name": name, "space": space, **now._asdict()})
         if boost(now.messages) != boost(before):
-            theirs = update(items).filter_by(target=name, space=space)
-            connection.execute(theirs.values(priority=_priority(now.messages)))
+            connection.execute(_RANKED.where(*_AIMED), person | {"boost": boost(now.messages)})
+        found[space, name] = now.messages
+    return found
 
 
 def rank(connection: Connection, numbers: Sequence[int]) -> None:
     """For items that have changed. Their targets are counted again first."""
-    aimed: dict[Target, list[int]] = {}
-    for some in in_parts(numbers):
-        query = select(*items.c["id", "space", "target"]).where(items.c.id.in_(some))
-        for number, space, name in connection.execute(query):
-            aimed.setdefault((space, name), []).append(number)
-    recount(connection, aimed)
-    for (space, name), theirs in aimed.items():
-        size = name and connection.scalar(
-            select(targets.c.messages).filter_by(name=name, space=space)
-        )
-        for some in in_parts(theirs):
-            ranked = update(items).where(items.c.id.in_(some))
-            connection.execute(ranked.values(priority=_priority(size or 0)))
-
-
-def _priority(messages: int) -> Any:
-    alone = case((items.c.group_id.is_(None), ALONE), else_=0)
-    return items.c.base + case((items.c.base >= DANGER, alone), (HARMFUL, boost(messages)), else_=0)
+    parts = in_parts(list(set(numbers)))
+    rows = [row for some in parts for row in connection.execute(_TARGETS, {"numbers": some})]
+    sizes = recount(connection, ((row.space, row.target) for row in rows))
+    ranks = [{"number": n, "boost": boost(sizes.get((space, name), 0))} for n, space, name in rows]
+    if ranks:
+        connection.execute(_ONE_RANKED, ranks)

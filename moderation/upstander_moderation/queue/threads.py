@@ -4,7 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, insert, select, true, tuple_
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Double,
+    Select,
+    bindparam,
+    delete,
+    exists,
+    insert,
+    select,
+    true,
+    tuple_,
+)
 
 from upstander_moderation import limits
 from upstander_moderation.queue.items import PARTS, Line, MissingError, line
@@ -21,6 +33,28 @@ REPLY_SECONDS = 3_600
 
 _LINES = select(messages, *items.c["status", "case_id", "at_risk", "cause"]).outerjoin(items)
 _ORDER = (messages.c.written, messages.c.id)
+# These run for every message, so they are built once. A message's row has their parameters.
+_HERE = messages.c.space == bindparam("space")
+_THREAD = _LINES.where(messages.c.thread == bindparam("thread"), _HERE)
+_PLACE = tuple_(bindparam("written", type_=Double), bindparam("id", type_=BigInteger))
+_EARLIER = _THREAD.where(tuple_(*_ORDER) < _PLACE).order_by(*(column.desc() for column in _ORDER))
+_BEFORE, _ANSWERABLE = _EARLIER.limit(limits.THREAD_NEIGHBOURS), _EARLIER.limit(REPLIES)
+_AFTER = _THREAD.where(tuple_(*_ORDER) > _PLACE).order_by(*_ORDER).limit(limits.THREAD_NEIGHBOURS)
+_AT_RISK = _LINES.where(items.c.author == bindparam("aimed_at"), _HERE, items.c.at_risk == true())
+_HEAD = items.alias()
+_JUDGED_APART = exists().where(
+    context.c.message == messages.c.id,
+    context.c.role.in_(PARTS),
+    _HEAD.c.id == context.c.item,
+    (_HEAD.c.cause != "run") | (_HEAD.c.status != "open"),
+)
+_RUN = (
+    _EARLIER.add_columns(_JUDGED_APART.label("taken"))
+    .where(messages.c.written >= bindparam("written", type_=Double) - RUN_MESSAGES * RUN_SECONDS)
+    # The added nothing keeps SQLite on the thread's index.
+    .where(messages.c.writer + "" == bindparam("writer"))
+    .limit(RUN_MESSAGES - 1)
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +67,7 @@ def neighbours(connection: Connection, message: Message) -> tuple[Sequence[Any],
     """The messages just before and just after one, both oldest first."""
     if not message["thread"]:
         return [], []
-    later = _in_thread(message).where(tuple_(*_ORDER) > (message["written"], message["id"]))
-    return (
-        connection.execute(_before(message).limit(limits.THREAD_NEIGHBOURS)).all()[::-1],
-        connection.execute(later.order_by(*_ORDER).limit(limits.THREAD_NEIGHBOURS)).all(),
-    )
+    return _found(connection, _BEFORE, message)[::-1], _found(connection, _AFTER, message)
 
 
 def thread_around(connection: Connection, number: int) -> Thread:
@@ -78,16 +108,8 @@ def parts_with(connection: Connection, numbers: Sequence[int]) -> dict[int, int]
 
 def run_up_to(connection: Connection, message: Message) -> list[Message]:
     """One author's short messages in quick succession, back to the last that was judged apart."""
-    head = items.alias()
-    finished = (head.c.cause != "run") | (head.c.status != "open")
-    taken = exists().where(context.c.message == messages.c.id, context.c.role.in_(PARTS))
-    taken = taken.where(head.c.id == context.c.item, finished)
-    recent = messages.c.written >= message["written"] - RUN_MESSAGES * RUN_SECONDS
-    query = _before(message).add_columns(taken.label("taken"))
-    # The added nothing keeps SQLite on the thread's index.
-    theirs = query.where(recent, messages.c.writer + "" == message["writer"])
     run = [message]
-    for row in connection.execute(theirs.limit(RUN_MESSAGES - 1)).all():
+    for row in _found(connection, _RUN, message):
         quick = run[0]["written"] - row.written <= RUN_SECONDS
         free = row.status in (None, "sample") or (row.status, row.cause) == ("open", "run")
         if row.taken or not (free and quick and is_short(row.text)):
@@ -104,10 +126,9 @@ def answered(connection: Connection, message: Message) -> int | None:
     """The item of someone at risk whom this message follows in their thread, or is aimed at."""
     found: list[Any] = []
     if message["thread"]:
-        found += connection.execute(_before(message).limit(REPLIES))
+        found += _found(connection, _ANSWERABLE, message)
     if message["aimed_at"]:
-        theirs = items.c.author == message["aimed_at"], items.c.space == message["space"]
-        found += connection.execute(_LINES.where(*theirs, items.c.at_risk == true()))
+        found += _found(connection, _AT_RISK, message)
     for row in found:
         soon = 0 <= message["written"] - row.written <= REPLY_SECONDS
         own = row.id == message["id"] or (row.writer and row.writer == message["writer"])
@@ -116,12 +137,6 @@ def answered(connection: Connection, message: Message) -> int | None:
     return None
 
 
-def _in_thread(message: Message) -> Any:
-    return _LINES.where(
-        messages.c.thread == message["thread"], messages.c.space == message["space"]
-    )
-
-
-def _before(message: Message) -> Any:
-    earlier = tuple_(*_ORDER) < (message["written"], message["id"])
-    return _in_thread(message).where(earlier).order_by(*(column.desc() for column in _ORDER))
+def _found(connection: Connection, query: Select[Any], message: Message) -> Sequence[Any]:
+    names = ("id", "space", "thread", "written", "writer", "aimed_at")
+    return connection.execute(query, {name: message[name] for name in names}).all()

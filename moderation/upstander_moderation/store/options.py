@@ -8,6 +8,8 @@ from sqlalchemy import Connection, delete, insert, select
 from upstander_moderation import limits
 from upstander_moderation.store.tables import settings
 
+_ALL = select(settings)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -27,7 +29,7 @@ class Options:
 
 
 def options(connection: Connection) -> Options:
-    return Options(**{row.name: row.value for row in connection.execute(select(settings))})
+    return Options(**{row.name: row.value for row in connection.execute(_ALL)})
 
 
 def choose(connection: Connection, **chosen: object) -> None:
