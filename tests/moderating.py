@@ -102,7 +102,6 @@ class Team:
             Moderator(
                 self.database,
                 Caller(name, "moderator", name == "lee"),
-                LABELS,
                 ["none"],
                 lambda _: "",
             )

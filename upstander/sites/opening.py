@@ -9,6 +9,7 @@ from upstander_client.privacy.ledger import Ledger
 from upstander_client.site.corrections import any_of
 from upstander_client.site.erasures import Erasures
 from upstander_client.site.folder import Site
+from upstander_common.formats.folders import SiteSettings
 from upstander_detector.files.header import Columns
 from upstander_detector.files.table import Row
 from upstander_moderation.store import Correction, Store
@@ -21,7 +22,7 @@ def open_for_run(
     lock: BaseFileLock | None = None,
 ) -> Site:
     """Guarantee: no decision is in it that a model fitted at this site had a part in."""
-    decisions = _rows(folder, lambda: Store(folder).for_training())
+    decisions = _rows(folder, lambda: Store(folder).for_training(SiteSettings.of(folder).labels))
     return Site(folder, data, columns, lock=lock, decisions=decisions)
 
 

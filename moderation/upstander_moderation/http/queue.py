@@ -147,8 +147,7 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     database = feedback.database
 
     def moderator(request: Request) -> Moderator:
-        model = live.model
-        return Moderator(database, request.user, model.labels, model.harmless, feedback.pseudonym)
+        return Moderator(database, request.user, live.model.harmless, feedback.pseudonym)
 
     def outcome(spelling: str) -> str:
         needs_help = re.sub("[ -]", "_", canonical(spelling)) == NEEDS_HELP

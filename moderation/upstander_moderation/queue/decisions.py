@@ -56,7 +56,6 @@ class Moderator:
 
     database: Database
     caller: Caller
-    labels: Sequence[str]
     harmless: Collection[str]
     pseudonym: Callable[[str], str]
 
@@ -157,18 +156,16 @@ class Moderator:
     def _corrections(
         self, rows: Sequence[Any], label: str, numbers: Mapping[int, int]
     ) -> Iterable[dict[str, Any]]:
-        """A run learns only the label's side, since the site's own model suggested which of it."""
         keys = self.database.keys()
-        side = [name for name in self.labels if (name in self.harmless) == (label in self.harmless)]
         for row in rows:
             text, author = row.original or row.text, row.author or ""
-            # A run's last message may be trainable, where the run itself never is.
-            if row.judged and not (row.trainable and row.cause == "run"):
+            # Only the very text that was picked may enter a run.
+            if row.judged and not row.trainable:
                 text = row.judged["text"]
             yield corrections.new_row(
                 text,
                 [label],
-                side if row.trainable else None,
+                [label] if row.trainable else None,
                 self.pseudonym(author),
                 keys.seal(writer_of(author)),
                 row.space,

@@ -183,7 +183,9 @@ class _Intake:
         ).all()
         if not _is_sure(verdict) or len(found) < len(numbers):
             return None
-        head, *more = [row for row in found if row.status not in (None, "sample")] or found[-1:]
+        queued = [row for row in found if row.status not in (None, "sample")]
+        # A trainable message is better judged by itself.
+        head, *more = queued or [max(found, key=lambda row: (not row.trainable, row.id))]
         parts = threads.parts_with(connection, numbers)
         # Since it was read, another run or a moderator may have taken some of them.
         if more or not (parts.keys() <= {*numbers} and {*parts.values()} <= {head.id}):
@@ -217,8 +219,9 @@ class _Intake:
             return self._place(message, chosen, "reported")
         message |= (change := self._edited(earlier, sent, chosen))
         self._update(earlier.id, **change)
-        if was_queued and not chosen.is_open:
-            # What was said before it was softened still has to be judged.
+        if change["judged"]:
+            # What was said before it was softened still has to be judged, and is not what it says.
+            self._connection.execute(update(items).filter_by(id=earlier.id).values(trainable=False))
             return Taken(earlier.id if earlier.status in WAITING else None)
         if earlier.status == "sample" and not chosen.cause:
             chosen = replace(chosen, cause="sample", base=0)
@@ -229,7 +232,9 @@ class _Intake:
         before = {"text": earlier.original or earlier.text, "verdict": earlier.verdict}
         edits = [*(earlier.edits or []), before | {"until": self._now}]
         del edits[1 : 1 + max(0, len(edits) - limits.EDITS)]
-        softened = earlier.status not in (None, "sample") and not chosen.is_open
+        softened = earlier.status not in (None, "sample") and not (
+            chosen.is_open or chosen.trainable
+        )
         return {name: new[name] for name in ("text", "original", "verdict", "since", "deleted")} | {
             "edits": edits,
             "judged": (earlier.judged or before) if softened else None,
@@ -247,6 +252,7 @@ class _Intake:
             self._queue(message, chosen, again)
         if chosen.is_open:
             self._group(message, chosen)
+        if chosen.is_open or message.get("status") in ("open", "escalated"):
             return Taken(number)
         threads.keep_context(connection, message, queued=False)
         if groups.is_mild(message) and (head := self._pile_on(message, chosen)):
@@ -301,7 +307,8 @@ class _Intake:
                     "base": max(old.base, chosen.base),
                     "at_risk": old.at_risk or row["at_risk"],
                 }
-                row["cause"] = old.cause if old.cause == "pile-on" else row["cause"]
+                if old.cause == "pile-on" or not chosen.is_open:
+                    row |= {"cause": old.cause, "harmful": old.harmful, "sampled": False}
             elif old.status != "sample":
                 row["group_id"] = None
                 reopened = {"item": number, "kind": again, "time": self._now}

@@ -6,6 +6,7 @@ only if the random draw, or the public model, picks its message.
 
 Guarantee: whether a message is trainable depends on that message alone. A trainable message always
 reaches moderators, and whether a harmful label is suggested for it is the public model's choice.
+The site's model does order the queue and form its groups, so it can sway what moderators get to.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from upstander_common.task import usually_harmless
 from upstander_detector.detector import Verdict
 from upstander_moderation.queue import urgency
 from upstander_moderation.queue.sent import Sent
@@ -65,6 +67,8 @@ def select(
     }
     cause = next((name for name, holds in causes.items() if holds), None)
     adviser = public if asked or drawn or public_queues else None
+    # As a run will read the label, whatever this model's own list says.
+    sides = (adviser and usually_harmless(verdict.scores)) or harmless
     band = urgency.REPORTED if sent.reported else 0
     return Selection(
         cause,
@@ -72,7 +76,7 @@ def select(
         # The sample keeps its order of arrival, so that checking part of it stays a fair test.
         base=0 if cause in CHECKS else urgency.base_priority(verdict, band),
         harmful=is_abuse(verdict, sent.reported),
-        suggested=likeliest(verdict, harmless, is_abuse(adviser or verdict, sent.reported)),
+        suggested=likeliest(verdict, sides, is_abuse(adviser or verdict, sent.reported)),
         trainable=adviser is not None,
         chance=share if cause == "sample" and not public_queues else 1,
         reported=sent.reported,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from sqlalchemy import (
     update,
 )
 
+from upstander_common.task import usually_harmless
+from upstander_detector.model.starters import LABELS as STARTER_LABELS
 from upstander_moderation.store import audit
 from upstander_moderation.store.database import Database
 from upstander_moderation.store.marks import Keys, message_key, writer_of
@@ -80,13 +82,28 @@ class Store:
         """All of them, newest first. They may teach only what stays at the site."""
         return self._all(_LISTED)
 
-    def for_training(self) -> list[Correction]:
+    def for_training(self, labels: Sequence[str] = ()) -> list[Correction]:
         """Those that may enter a run, newest first, as if the others had never been made.
 
-        Guarantee: neither which are here nor their labels were chosen by anything that the site
-        fitted. `queue/selection.py` has the rule.
+        Guarantee: nothing that the site fitted picked them, by the rule in `queue/selection.py`.
+        Its model suggests among the harmful labels, so a decision in the queue stands for all of
+        the site's `labels` on its side. Which are harmless goes by their names, since a model's
+        own list is the server's to write, and the site's messages choose among models.
         """
-        return list(self._all(_TRAINABLE))
+        harmless = {*usually_harmless(labels)}
+        harmful = {*labels} - harmless
+
+        def widened(label: str, decided: bool) -> set[str]:
+            by_starter = label in STARTER_LABELS and label not in labels
+            if not (harmless and (by_starter or (decided and label in labels))):
+                return {label}
+            return harmless if usually_harmless([label]) else harmful
+
+        def for_run(found: Correction) -> Correction:
+            sets = (widened(label, found.chance is not None) for label in found.labels)
+            return replace(found, labels=tuple(sorted(set[str]().union(*sets))))
+
+        return list(map(for_run, self._all(_TRAINABLE)))
 
     def count(self) -> int:
         with self.database.read() as connection:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.moderating import Team, verdict
+from tests.moderating import LABELS, Team, verdict
 from upstander_moderation.queue import alerts, intake, patterns, retention, threads, webhook
 from upstander_moderation.queue.listing import Filter, listing
 from upstander_moderation.queue.sent import Sent, identity_of
@@ -147,24 +147,26 @@ def test_another_language_is_counted_or_read_in_the_models_own_labels(tmp_path):
 
 
 def test_what_enters_a_run_is_the_same_whatever_the_sites_own_model_says(tmp_path):
-    """Two sites get one stream, and their own models differ at random. Moderators agree with each
-    suggestion, which is the most that a model could steer them.
+    """Two sites get one stream, with edits, and their own models differ at random. Moderators
+    agree with each suggestion, which is the most that a model could steer them.
     """
 
     def trained(seed):
         team, stream, own = Team(tmp_path / str(seed), 0.2), random.Random(0), random.Random(seed)
-        for n in range(60):
+        for n in range(40):
             people = {"author": str(stream.randrange(9)), "target": "cy", "thread": "t"}
             public, harm = stream.choice((0.01, 0.01, 0.9)), own.choice((0.01, 0.1, 0.9))
             dangers, joined = AT_RISK if own.random() < 0.03 else None, own.random()
-            team.send(f"text {n % 40}", harm, dangers, public, joined, external_id=str(n), **people)
-        for item in sorted(team.listed(status="any")):
-            label = team.item(item).suggested
-            team.ann.decide(item, label if label == "none" else own.choice(("rude", "gender")))
-        return [(c.text, c.labels) for c in team.store.for_training()], team.corrections()
+            team.send(f"text {n}", harm, dangers, public, joined, external_id=str(n % 32), **people)
+        for item in team.ask(listing, Filter(status="any"), 99).items:
+            harmful = own.choice(("rude", "gender"))
+            team.ann.decide(item.id, "none" if item.suggested == "none" else harmful)
+        return sorted(
+            (c.text, c.labels) for c in team.store.for_training(LABELS)
+        ), team.corrections()
 
     (first, taught), (second, taught_too) = trained(1), trained(2)
-    assert first == second and taught != taught_too and 20 < len(first) < 40
+    assert first == second and taught != taught_too and 10 < len(first) < 30
     assert {labels for _, labels in first} == {("none",), ("gender", "rude")}
 
 
@@ -176,3 +178,26 @@ def test_a_decision_that_may_not_enter_a_run_hides_none_that_may(team):
     assert [(c.text, c.labels) for c in team.store.for_training()] == [
         ("loser", ("gender", "rude"))
     ]
+
+
+def test_a_run_reads_a_decision_by_the_sites_own_labels_whichever_model_answered(team):
+    for label in ("rude", "harmful", "none"):
+        team.ann.decide(team.send(label, public=0.9), label)
+    team.feedback.add("direct", ["rude"])
+    found = {c.text: c.labels for c in team.store.for_training(("normal", "rude", "gender"))}
+    both = ("gender", "rude")
+    assert found == {"rude": both, "harmful": both, "none": ("normal",), "direct": ("rude",)}
+    assert {c.labels for c in team.store.for_training(("ok", "rude")) if c.text == "rude"} == {
+        ("rude",)
+    }
+
+
+def test_a_run_of_messages_never_trains_as_one(team):
+    def say(text, **more):
+        return team.send(text, 0.01, public=0.9, author="al", thread="t", external_id=text, **more)
+
+    say("nobody likes")
+    item = say("you", joined=0.9)
+    assert say("you", reported=True) == item
+    team.ann.decide(item, "rude")
+    assert [correction.text for correction in team.store.for_training()] == ["you"]

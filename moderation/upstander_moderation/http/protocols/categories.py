@@ -1,6 +1,6 @@
 """Another protocol's categories, from a verdict's attributes or else from its labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from upstander_detector.detector import Verdict
@@ -59,11 +59,13 @@ PERSPECTIVE = {
 }
 
 
-def supported(categories: Mapping[str, Category], model: Model) -> dict[str, Category]:
+def supported(
+    categories: Mapping[str, Category], model: Model, harmless: Sequence[str] = ()
+) -> dict[str, Category]:
     """Those that this model can score, each with only the attributes and labels that it has."""
     if not model.harmless:
         raise Refusal(400, "this model has no harmless label, so it cannot score harm.")
-    harmful = [label for label in model.labels if label not in model.harmless]
+    harmful = [label for label in model.labels if label not in (harmless or model.harmless)]
     found = {
         name: replace(
             category,

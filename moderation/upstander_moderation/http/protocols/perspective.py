@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from upstander_common.task import usually_harmless
 from upstander_detector.detector import Verdict
 from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_moderation import limits
@@ -200,7 +201,9 @@ def _fitting_labels(text: str, suggested: Mapping[str, AttributeScores], model: 
     """The labels that agree with every suggested score."""
     if not suggested:
         raise Refusal(400, "Missing attribute_scores")
-    known, fitting = categories.supported(categories.PERSPECTIVE, model), set(model.labels)
+    # A run trains on these, and the site's messages choose among models that may list others.
+    harmless = usually_harmless(model.labels) or model.harmless
+    known, fitting = categories.supported(categories.PERSPECTIVE, model, harmless), {*model.labels}
     length = _units(text)
     for name, scores in suggested.items():
         spans = (
@@ -212,7 +215,7 @@ def _fitting_labels(text: str, suggested: Mapping[str, AttributeScores], model: 
             _check_attribute(name, span.score.type, known)
         # One harmful part makes a message harmful, but one harmless part says nothing of the rest.
         if any(span.score.value >= 0.5 for span in spans):
-            excluded = model.harmless if known[name].abusive else ()
+            excluded = harmless if known[name].abusive else ()
             fitting &= {*known[name].labels} or fitting - {*excluded}
         elif any(span.begin == 0 and span.end in (None, length) for span in spans):
             fitting -= {*known[name].labels}
