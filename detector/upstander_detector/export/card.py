@@ -1,7 +1,14 @@
 """An export's model card."""
 
 from upstander_common.formats.model_folder import _code
-from upstander_detector.model.manifest import ATTRIBUTES, GRAPH, MANIFEST, OUTPUT, Manifest
+from upstander_detector.model.manifest import (
+    ATTRIBUTES,
+    FIRST_ONLY,
+    GRAPH,
+    MANIFEST,
+    OUTPUT,
+    Manifest,
+)
 from upstander_detector.model.stored import Network, StoredModel
 
 
@@ -15,6 +22,10 @@ def card(stored: StoredModel, network: Network, manifest: Manifest) -> str:
         f"\n\nThe output `{ATTRIBUTES}` has an independent logit for each of "
         f"{', '.join(map(_code, manifest.attributes))}."
     ) * bool(manifest.attributes)
+    cascade = (
+        f"\n\nIf the optional input `{FIRST_ONLY}` is true, only the first member reads the texts. "
+        "Upstander asks the others only about what that one does not clearly allow."
+    ) * bool(manifest.rules.clearly_allowed and len(manifest.members) > 1)
     flag = manifest.calibration.flag if manifest.calibration else manifest.threshold
     own = "It holds nothing that a site fitted for itself."
     if manifest.calibration:
@@ -46,7 +57,7 @@ pretrained weights remain under their own licences.
 
 Inputs are int64, with a row for each text. The output `{OUTPUT}` has a column for each label, in
 the order above. Upstander normalises a message and splits a long one into windows before the graph
-sees it, so scores will differ in a program that does not.{attributes}
+sees it, so scores will differ in a program that does not.{attributes}{cascade}
 
 ## Limits
 

@@ -18,7 +18,7 @@ def exported_graph(assembly: Assembly, manifest: Manifest) -> bytes:
         words = constant(levels).then("Gather", ids).then("Cast", to=FLOAT)
         return words * constant(scales[:, None]).then("Gather", ids)
 
-    graph, largest = Graph(gathers=True), LARGEST_ANYWHERE if manifest.int8 else None
+    graph, largest = Graph(), LARGEST_ANYWHERE if manifest.int8 else None
     outputs = assembly.scanned(graph, embed, lambda found: found.outputs, largest, narrowest=0)
     named = dict(zip(manifest.outputs, outputs, strict=True))
     return graph.finished(named, fingerprint=manifest.fingerprint, rows="apart")

@@ -27,6 +27,9 @@ _TYPES = {"float32": FLOAT, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool
 # The oldest that have all that we use, so that an export runs in as many runtimes as it can.
 OPSET, IR_VERSION = 18, 8
 _NO_END = 2**62
+# ONNX Runtime keeps spare copies of an inner graph's constants, and passes it the outer ones anew
+# on each turn of a loop. So only the few large ones go outside, where other tools look for weights.
+_LARGE = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,15 +93,9 @@ class GraphOps(NumpyOps):
 
 
 class Graph:
-    def __init__(self, outer: "Graph | None" = None, gathers: bool = False) -> None:
-        """With `outer`, it is to be the body of a loop or a branch there.
-
-        A graph that `gathers` holds its inner graphs' constants, where other tools look for a
-        model's weights. A loop then runs a little slower.
-        """
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        """With `outer`, it is to be the body of a loop or a branch there."""
         self._root: Graph = outer._root if outer else self
-        self._holder: Graph = self._root if outer and self._root._gathers else self
-        self._gathers: bool = gathers
         self._numbers, self._domains = count(), {"": OPSET}
         self._body = _text(2, "upstander")
 
@@ -117,7 +114,8 @@ class Graph:
         array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
         tensor = [piece for size in array.shape for piece in _number(1, size)]
         tensor += _number(2, _TYPES[array.dtype.name]) + _text(8, name)
-        self._holder._body += _nested(5, tensor + _nested(9, [array.tobytes()]))
+        holder = self._root if array.nbytes >= _LARGE else self
+        holder._body += _nested(5, tensor + _nested(9, [array.tobytes()]))
         return Value(self, name)
 
     def node(

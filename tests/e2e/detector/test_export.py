@@ -102,7 +102,9 @@ def test_int8_is_close_and_a_score_does_not_depend_on_its_neighbours(model, int8
 
 
 def weights_of(folder):
-    return onnx.load(folder / "model.onnx").graph.initializer
+    graph = onnx.load(folder / "model.onnx").graph
+    (scan,) = (node for node in graph.node if node.op_type == "Scan")
+    return [*graph.initializer, *helper.get_node_attr_value(scan, "body").initializer]
 
 
 def test_another_program_may_give_the_graph_a_padded_batch(int8):

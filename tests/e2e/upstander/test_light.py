@@ -67,6 +67,16 @@ def test_the_starter_gives_its_verdict_and_training_says_what_is_missing(light):
     assert re.fullmatch(r"Error: this command needs \w+, .* pip install \. .*\n", error)
 
 
+def test_it_exports_a_model_and_says_that_the_lime_package_is_missing(
+    light, tiny_starter, tmp_path
+):
+    exporting = light("export", "--model", tiny_starter, "--out", tmp_path / "out", "--int8")
+    out, error = exporting.communicate(timeout=300)
+    assert out.startswith("Wrote"), error
+    explaining = light("explain", "--model", tmp_path / "out", "--perturbations", 50, RUDE)
+    assert re.fullmatch(r"Error: .* needs lime, .*\n", explaining.communicate(timeout=300)[1])
+
+
 def test_a_federations_model_is_served_with_its_queue_and_explanations(light, make_plan, tmp_path):
     model = save_fitted(tmp_path / "model", make_plan())
     with light("serve", "--model", model, "--port", 0) as service:
