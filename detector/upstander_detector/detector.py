@@ -24,6 +24,7 @@ from upstander_detector.explain.words import Explanation, Part, Passage
 from upstander_detector.files.clean import MAX_CHARACTERS
 from upstander_detector.model import starters
 from upstander_detector.model.cores import shared_out
+from upstander_detector.model.personal_folder import calibrated_starter
 from upstander_detector.model.verdict import sigmoid
 from upstander_detector.scorer import Scorer, open_model
 from upstander_detector.text.edits import Normalised
@@ -93,6 +94,7 @@ class Detector:
         if it has one. The default is the English starter.
         """
         path = starters.folder_of(folder)
+        path = calibrated_starter(path) if folder in (None, starters.DEFAULT) else path
         model = open_model(path)
         return cls(
             model, load_calibration(path, model.stored.fingerprint) or model.stored.calibration

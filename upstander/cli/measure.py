@@ -73,13 +73,12 @@ def calibrate(
     """Fit this site's own confidence and thresholds, on messages that were not trained on."""
     from upstander.verdicts.calibrate import calibrate_site
     from upstander_detector.evaluation.fit import Targets
-    from upstander_detector.files.table import Table
     from upstander_detector.model.starters import folder_of
 
     targets = Targets(_share("--false-alarms", false_alarms), _share("--missed", missed))
-    table = Table(data, options.columns(text_column, label_column, None, encoding, label_map))
+    columns = options.columns(text_column, label_column, None, encoding, label_map)
     with scoring_a_file():
-        result = calibrate_site(folder_of(model), table, targets)
+        result = calibrate_site(folder_of(model), data, columns, targets)
     (print_json if as_json else _show_calibration)(result)
 
 
@@ -103,6 +102,13 @@ def _show_calibration(result: dict[str, Any]) -> None:
         stdout.print(f"Allow under a harm of {review:.4g}, review up to {flag:.4g}, flag the rest.")
     else:
         stdout.print(f"Flag from a harm of {flag:.4g}. That meets both targets with no review.")
+    if result["tightened"]:
+        stdout.print(
+            "That is stricter than these messages need. Otherwise the model would allow plain "
+            "abuse, or flag ordinary talk."
+        )
+    if result["personal"]:
+        stdout.print("The site's personal model has been given the same error rates.")
     stdout.print("\nOn these messages:")
     _show_harm(result["harm"])
     stdout.print(printable(f"Saved in {result['path']}. Delete it to go back."))

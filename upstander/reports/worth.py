@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from upstander.reports import intervals
 from upstander_common.formats.model_folder import load_model, save_model
 from upstander_common.pages.worth import Estimate, Flagged, Worth
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Layout, Vector
 from upstander_common.plan.learning import Model
 from upstander_detector.detector import Detector
+from upstander_detector.evaluation import intervals
 from upstander_detector.files.clean import Example
 from upstander_detector.model.architecture import kind_for
 from upstander_detector.model.verdict import Scores

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from upstander.reports import intervals
 from upstander.simulation.experiment import Examples, Experiment, centralised
 from upstander.simulation.folder import model_of
 from upstander.simulation.worker import SHARD
@@ -21,6 +20,7 @@ from upstander_common.formats.model_folder import load_model
 from upstander_common.pages.worth import Estimate
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
+from upstander_detector.evaluation import intervals
 from upstander_detector.files.header import Columns
 from upstander_detector.local.personal import Labelling, Start, StartName, personalise
 from upstander_detector.model import starters

@@ -3,13 +3,17 @@
 import json
 from functools import partial
 
+import numpy as np
+
 from upstander.reports.worth import as_starter, compare
-from upstander_client.recipes import shared_recipe
+from upstander.sites.judging import scores_of
 from upstander_client.site.folder import Site
 from upstander_client.site.traces import FIGURES
 from upstander_common.formats import versions
 from upstander_common.formats.model_folder import load_model
 from upstander_detector.evaluation.metrics import evaluation
+from upstander_detector.load import shared_model
+from upstander_detector.model.targets import label_targets
 
 
 def write_figures(site: Site, run: str) -> None:
@@ -19,20 +23,16 @@ def write_figures(site: Site, run: str) -> None:
     plan, weights = load_model(version.folder)
     if plan.digest not in site.ledger.used.values() or not plan.evaluation.holdout:
         return
-    recipe, position = shared_recipe(plan), partial(site.ledger.position, plan.digest)
-    usable = recipe.usable(site.data.examples)
-    held = [example for example in usable if position(example.unit) < plan.evaluation.holdout]
-    if not held:
+    model, position = plan.model, partial(site.ledger.position, plan.digest)
+    usable = (e for e in site.data.examples if e.labels <= set(model.known_labels))
+    if not (held := [e for e in usable if position(e.unit) < plan.evaluation.holdout]):
         return
-    with recipe.ensemble.lock:
-        shard = recipe.shard(held, site.features, private=False)
-        recipe.ensemble.load(weights)
-        scores, start = shard.scores(), None
-        if (untrained := as_starter(plan, weights)) is not None:
-            recipe.ensemble.load(untrained)
-            start = shard.scores()
-    figures = evaluation(shard.nearest_truths(scores), scores, plan.model.labels)
-    worth = compare(plan.model, shard.truths, scores, start)
+    texts, untrained = [example.row.text for example in held], as_starter(plan, weights)
+    scores = scores_of(shared_model(plan, weights), texts)
+    start = None if untrained is None else scores_of(shared_model(plan, untrained), texts)
+    truths = label_targets(model, [example.labels for example in held]) == 1
+    figures = evaluation(np.where(truths, scores, -1).argmax(1), scores, model.labels)
+    worth = compare(model, truths, scores, start)
     figures |= {"run": plan.resolved.run, "worth": worth.model_dump()}
     FIGURES.offer(path := site.folder / "evaluation.json", json.dumps(figures, indent=2).encode())
     site.log.info(

@@ -17,7 +17,7 @@ def explain_samples(site: Site, count: int) -> None:
     ranked = []
     for example in sorted(site.data.examples, key=lambda example: open_position(example.identity)):
         ranks[example.label] = ranks.get(example.label, 0) + 1
-        ranked.append((ranks[example.label], example.row.message))
+        ranked.append((ranks[example.label], example.row.text))
     if not (texts := [text for _, text in sorted(ranked, key=lambda pair: pair[0])[:count]]):
         return
     detector = Detector.load(site.folder / MODEL)

@@ -122,7 +122,7 @@ def _prepare(
         dry_run,
         names_in_file=bool(table and table.reading.columns.get("author")),
         removed=removed,
-        refitted=bool(fitted.stage),
+        refitted=fitted.personal,
         problem=fitted.problem,
         cases=[] if request.cases else [number for erased in gone for number in erased.cases],
         unchecked=sum(erased.unchecked for erased in gone),

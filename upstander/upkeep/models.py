@@ -12,6 +12,7 @@ from upstander_common.formats.model_folder import load_model
 from upstander_common.formats.transaction import Transaction, transaction
 from upstander_common.formats.versions import Version
 from upstander_common.plan import ResolvedPlan
+from upstander_detector.evaluation.calibration import is_calibrated
 from upstander_detector.load import kind_of
 from upstander_detector.model.personal_folder import Personal, in_place_of
 
@@ -26,9 +27,9 @@ def delete(folder: Path, doomed: Sequence[Version]) -> None:
     with transaction(folder) as change:
         for version in doomed:
             versions.delete(change, version)
-        # A personal model holds a copy of the shared one that it was fitted to.
+        # A personal model holds a copy of the shared one that it starts from.
         own = folder / PERSONAL
-        if kind_of(own) and Personal.read(own).about.shared_run in {v.id for v in doomed}:
+        if kind_of(own) and Personal.read(own).about.base_run in {v.id for v in doomed}:
             change.remove(PERSONAL)
 
 
@@ -65,7 +66,7 @@ def use(folder: Path, version: Version) -> None:
 
 
 def approve(folder: Path) -> None:
-    _put_in_use(folder, choice.waiting(folder), choice.approve)
+    _put_in_use(folder, choice.waiting(folder), choice.approve, keeping=True)
 
 
 def reject(folder: Path) -> None:
@@ -79,12 +80,15 @@ def unpin(folder: Path) -> None:
     _judge_waiting(folder)
 
 
-def _put_in_use(folder: Path, version: Version, how: Callable[[Transaction], None]) -> None:
-    """Guarantee: a personal model that was fitted to `version` goes live with it."""
+def _put_in_use(
+    folder: Path, version: Version, how: Callable[[Transaction], None], keeping: bool = False
+) -> None:
+    """Guarantee: the site's personal model and error rates go live with `version`."""
     own, fitted = folder / PERSONAL, Refit()
-    if kind_of(own) and Personal.read(own).about.shared_run != version.id:
+    stale = bool(kind_of(own)) and Personal.read(own).about.shared_run != version.id
+    if stale or (is_calibrated(in_place_of(folder / MODEL)) and version != versions.in_use(folder)):
         load_model(version.folder)
-        fitted = _refit(folder, version.folder, _last_source(folder))
+        fitted = _refit(folder, version.folder, _last_source(folder), stale, keeping)
     with transaction(folder) as change:
         how(change)
         if fitted.stage:
@@ -101,24 +105,20 @@ def _judge_waiting(folder: Path) -> None:
     """What cannot be done now is left to the client, at the end of its next run."""
     if not choice.choice(folder).needs_comparing:
         return
+    from upstander.sites.opening import open_for_fitting
+    from upstander.sites.personal import review
+
     try:
-        if not (source := _last_source(folder)):
-            raise UpstanderError("the site's file was not found.")
-
-        from upstander.sites.opening import open_for_fitting
-        from upstander.sites.personal import refresh
-        from upstander_detector.local.comparison import judge_new_model
-
-        with open_for_fitting(folder, *source) as site:
-            judge_new_model(site)
-            if kind_of(folder / PERSONAL) and in_place_of(folder / MODEL) != folder / PERSONAL:
-                refresh(site)
+        with open_for_fitting(folder, *_last_source(folder) or (None, None)) as site:
+            review(site)
     except (UpstanderError, ModuleNotFoundError) as error:
         _log.warning("Your choice holds, but the waiting model was not compared: %s", error)
 
 
-def _refit(folder: Path, model: Path, source: Source | None) -> Refit:
-    if (fitted := refit(folder, model, source)).problem:
+def _refit(
+    folder: Path, model: Path, source: Source | None, personal: bool = True, keeping: bool = False
+) -> Refit:
+    if (fitted := refit(folder, model, source, personal=personal, keeping=keeping)).problem:
         _log.warning(
             "The next run fits the personal model again. It failed now: %s", fitted.problem
         )

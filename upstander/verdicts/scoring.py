@@ -6,23 +6,32 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upstander_common.errors import UpstanderError
-from upstander_common.task import usually_harmless
 from upstander_detector.evaluation.bias import bias
-from upstander_detector.evaluation.calibration import harm_of
+from upstander_detector.evaluation.calibration import harm_of, tempered
 from upstander_detector.evaluation.identities import named_groups
 from upstander_detector.files.clean import MAX_CHARACTERS, check_labels
+from upstander_detector.files.labels import ANY_OF
 from upstander_detector.files.table import Row, Table, log
+from upstander_detector.local.labels import harmless_by_name, meanings
+from upstander_detector.local.sampling import looks_queued
 from upstander_detector.model import starters
+from upstander_detector.model.stored import StoredModel
 from upstander_detector.text.normalise import normalise
 
 if TYPE_CHECKING:
     from upstander_detector.detector import Detector, Verdict
+    from upstander_detector.scorer import Scorer
 
 MAX_GROUPS = 200
 _BATCH = 512
-_ALSO_HARMLESS = {"harmless", "ok", "clean", "safe", "neutral", "benign", "no", "false", "nontoxic"}
+_EXPORTED = "text", "label", "time", "id"
+QUEUED = (
+    "these look like a queue's decisions. The model chose those messages, so they hardly hold any "
+    "that it allows, and cannot show how many it misses."
+)
 
 
 def verdicts(detector: "Detector", rows: Iterable[Row]) -> Iterator[tuple[Row, "Verdict"]]:
@@ -47,30 +56,48 @@ def is_unclear(row: Row, harmless: Collection[str]) -> bool:
     return len({label in harmless for label in row.labels}) > 1
 
 
-def in_models_labels(table: Table, labels: tuple[str, ...]) -> Iterable[Row]:
-    """A starter tells only harmful from harmless, so it takes a file with any labels."""
-    if labels != starters.LABELS:
-        return table
+def in_models_labels(
+    table: Table, model: StoredModel
+) -> tuple[list[Row], dict[str, frozenset[str]]]:
+    """The rows, and what each of the file's labels was taken to mean. A starter tells only harmful
+    from harmless, so it takes a file with any labels.
+    """
     rows = list(table)
-    found = {label for row in rows for label in row.labels if label}
-    if found <= set(labels):
-        return rows
-    harmless = {*usually_harmless(found), *(found & _ALSO_HARMLESS)}
-    # Among several numbers, 0 is as often a kind of abuse.
-    if not harmless or ("0" in found and not found <= {"0", "1"}):
-        raise UpstanderError(
-            f"{table.name}: which of the labels {_some(found)} are harmless? "
-            "Rename each to harmful or none with --label-map."
+    found = {label for row in rows for label in row.labels}
+    meant = meanings(model, found)
+    if model.labels == starters.LABELS and (unknown := found - meant.keys()):
+        if not (harmless := harmless_by_name(found)):
+            raise UpstanderError(
+                f"{table.name}: which of the labels {_some(found)} are harmless? "
+                "Rename each to harmful or none with --label-map."
+            )
+        log.info(
+            "Counting %s as harmless, and %s as harmful.", _some(harmless), _some(found - harmless)
         )
-    log.info(
-        "Counting %s as harmless, and %s as harmful.", _some(harmless), _some(found - harmless)
+        meant |= {label: frozenset([model.labels[label in harmless]]) for label in unknown}
+    check_labels(table.name, found - meant.keys(), model.labels)
+
+    def relabelled(row: Row) -> Row:
+        stated = {
+            ANY_OF.join(sorted({n for k in any_of for n in meant[k]})) for any_of in row.stated
+        }
+        return row.relabelled(*sorted(stated)) if stated else row
+
+    return list(map(relabelled, rows)), meant
+
+
+def is_queued(table: Table, model: "Scorer", harm: NDArray[np.float64]) -> bool:
+    """Whether the file holds a queue's decisions. `harm` is uncalibrated, and is that of its
+    harmless rows which are not danger.
+    """
+    from upstander_detector.detector import Detector
+    from upstander_detector.local.check import Answers, knows_abuse
+    from upstander_detector.local.public import probes
+
+    own = Detector(model)
+    return table.reading.header[:4] == _EXPORTED or (
+        looks_queued(harm, own.calibration.review) and knows_abuse(Answers.of(own, probes().texts))
     )
-    return [
-        row.relabelled(*sorted({labels[label in harmless] for label in row.labels}))
-        if row.label
-        else row
-        for row in rows
-    ]
 
 
 def _some(labels: Collection[str]) -> str:
@@ -89,22 +116,22 @@ def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
     groups: defaultdict[str, list[int]] = defaultdict(list)
 
     def usable() -> Iterator[Row]:
-        for row in in_models_labels(table, detector.labels):
+        for row in in_models_labels(table, detector.model.stored)[0]:
             if len(row.text) > MAX_CHARACTERS:
                 skipped["too_long"] += 1
             elif not row.text.strip() or not row.label:
                 skipped["no_label" if row.text.strip() else "empty"] += 1
+            elif is_unclear(row, detector.harmless):
+                skipped["conflicting_labels"] += 1
             else:
-                check_labels(table.name, row.labels, detector.labels)
-                if is_unclear(row, detector.harmless):
-                    skipped["conflicting_labels"] += 1
-                else:
-                    yield row
+                yield row
 
-    numbers, rows = [], []
+    numbers, rows, actions, doubted = [], [], [], []
     for position, (row, verdict) in enumerate(verdicts(detector, usable())):
         numbers.append(truth_of(row, verdict.scores))
         rows.append(np.array(list(verdict.scores.values())))
+        actions.append(verdict.action)
+        doubted.append(bool(detector.model.rules.doubts_in(verdict.attributes)))
         for group in sorted(row.groups) if "group" in table.reading.columns else _named(row):
             groups[group].append(position)
         if len(groups) > MAX_GROUPS:
@@ -117,8 +144,14 @@ def evaluate(detector: "Detector", table: Table) -> dict[str, Any]:
     truth, scores = np.array(numbers), np.array(rows)
     harmless = np.isin(detector.labels, detector.harmless)
     harmful, harm = ~harmless[truth], harm_of(scores, harmless)
+    figures = harm_figures(harmful, harm, *(np.equal(actions, a) for a in ("flag", "allow")))
+    untempered = harm_of(tempered(scores, 1 / detector.calibration.temperature), harmless)
+    if detector.harmless and is_queued(table, detector.model, untempered[~(harmful | doubted)]):
+        log.warning("Warning: %s: %s Its error rates are left out.", table.name, QUEUED)
+        rates = dict.fromkeys(figures.keys() - {"auc", "intervals"})
+        figures |= rates | {"intervals": figures["intervals"] | rates}
     return evaluation(truth, scores, detector.labels) | {
-        "harm": harm_figures(harmful, harm, detector.calibration),
+        "harm": figures,
         "bias": bias(harmful, harm, groups),
         "skipped": {**skipped},
     }

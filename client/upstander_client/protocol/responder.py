@@ -15,7 +15,7 @@ from upstander_client.site.capacity import shortfall
 from upstander_client.site.folder import Site
 from upstander_common.errors import Reason, Rejected, UpstanderError
 from upstander_common.formats import choice, versions
-from upstander_common.formats.folders import POLICY
+from upstander_common.formats.folders import MODEL, POLICY
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Vector
 from upstander_common.wire import messages
@@ -45,7 +45,8 @@ class Responder:
         if ask is Ask.CURRENT:
             if problem := encoder_objection(self.site.policy, plan):
                 raise Rejected(Reason.REFUSED, f"the model in use is not kept: {problem}.")
-            self._store(plan, read_weights(plan, content), recommended=False)
+            first = not (self.site.folder / MODEL).exists()
+            self._store(plan, read_weights(plan, content), recommended=first)
             return RecordDict()
         if ask is not Ask.FINISH:
             return answer(ask, content, self._role(plan), self.summation)

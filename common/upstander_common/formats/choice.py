@@ -3,11 +3,12 @@
 Guarantee: nothing that a site sends depends on anything here.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from upstander_common.errors import UpstanderError
 from upstander_common.formats import versions
-from upstander_common.formats.folders import MODEL, VERSIONS
+from upstander_common.formats.folders import VERSIONS
 from upstander_common.formats.stored import Format, Stored
 from upstander_common.formats.transaction import Transaction, finish, transaction
 from upstander_common.formats.versions import Version
@@ -44,19 +45,23 @@ def choice(folder: Path) -> Choice:
 
 
 def receive(folder: Path, plan: ResolvedPlan, vector: Vector, recommended: bool) -> None:
-    """A site's first model is put in use. A later one waits until it has been `judged`."""
+    """A model waits until it has been `judged`. One that the server rejected is only kept."""
     with transaction(folder) as change:
         if versions.version_of(folder, plan.resolved.run):
             return
-        first = not (folder / MODEL).exists()
-        versions.add(change, plan, vector, promote=first)
-        if recommended and not first:
+        versions.add(change, plan, vector, promote=False)
+        if recommended:
             _write(change, Choice(pinned=choice(folder).pinned, waiting=plan.resolved.run))
 
 
-def judged(folder: Path, against: Version | None, objection: str | None) -> Choice:
+def judged(
+    folder: Path,
+    against: Version | None,
+    objection: str | None,
+    also: Callable[[Transaction], None] | None = None,
+) -> Choice:
     """Puts the waiting model in use, unless the site objects, has a pin, or has put another model
-    in use than the one that it was compared with.
+    in use than the one that it was compared with. `also` stages what goes live with it.
     """
     with transaction(folder) as change:
         now = choice(folder)
@@ -66,6 +71,8 @@ def judged(folder: Path, against: Version | None, objection: str | None) -> Choi
         if reasons := [*reasons, *filter(None, [objection])]:
             return _write(change, now.model_copy(update={"reason": ", and ".join(reasons)}))
         versions.promote(change, versions.find(folder, now.waiting))
+        if also:
+            also(change)
         return _write(change, Choice())
 
 

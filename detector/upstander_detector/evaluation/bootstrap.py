@@ -1,7 +1,7 @@
 """Figures that take a weight for each row, so that a resample costs no sorting and no copying."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,23 +9,30 @@ from numpy.typing import NDArray
 Weights = NDArray[np.float64]
 
 RESAMPLES = 500
+_ENDS = 2.5, 97.5
+_FEWEST, _ROUNDING = 30, 1e-9
+
+
+def resampled(rows: int) -> Iterator[Weights]:
+    """The Bayesian bootstrap, the same each time. No row is ever left out, so a figure that the
+    whole sample has, every resample has.
+    """
+    random = np.random.default_rng(0)
+    return (random.exponential(size=rows) for _ in range(RESAMPLES))
 
 
 def intervals(
     figures: Callable[[Weights], Mapping[str, float]], rows: int
 ) -> dict[str, list[float] | None]:
-    """95% percentile intervals, the same each time. Resamples that leave a figure undefined, as
-    NaN, do not count towards its interval.
+    """95% percentile intervals, for figures that have no better one in `intervals.py`.
+
+    Resampling cannot show what the rows lack, so there is none if they are few or all agree.
     """
-    random = np.random.default_rng(0)
-    draws = [
-        figures(np.bincount(random.integers(rows, size=rows), minlength=rows).astype(np.float64))
-        for _ in range(RESAMPLES)
-    ]
-    defined = {key: [d[key] for d in draws if not math.isnan(d[key])] for key in draws[0]}
+    draws = list(map(figures, resampled(rows)))
+    ends = {key: np.percentile([d[key] for d in draws], _ENDS).tolist() for key in draws[0]}
     return {
-        key: np.percentile(values, (2.5, 97.5)).tolist() if values else None
-        for key, values in defined.items()
+        key: [low, high] if rows >= _FEWEST and high - low > _ROUNDING else None
+        for key, (low, high) in ends.items()
     }
 
 

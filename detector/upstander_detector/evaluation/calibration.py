@@ -6,6 +6,7 @@ They are fitted without noise, so they are stored beside the model's folder and 
 import hashlib
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from upstander_common.errors import UpstanderError
+from upstander_common.formats.folders import MODEL, PERSONAL
+from upstander_common.formats.stored import Format, Stored
 from upstander_common.plan.layout import Vector
-from upstander_common.settings import Settings, read_toml
+from upstander_common.settings import Settings
 
 Action = Literal["allow", "review", "flag"]
 
-FORMAT = 1
+# A message's harm can differ by this much from one batch to another.
+ROUNDING = 1e-6
 _COMMENT = "# Fitted to this site's data without noise. No ε covers it, so keep it here.\n"
 
 _log = logging.getLogger("upstander.calibration")
@@ -44,6 +47,39 @@ class Calibration(Settings):
         return "flag" if harm >= self.flag else "review" if harm >= self.review else "allow"
 
 
+class Sample(Settings):
+    """Where the messages were that set the thresholds, so that they can set a later model's."""
+
+    path: str
+    text: str | None = None
+    label: str | None = None
+    encoding: str | None = None
+    renames: dict[str, str] = Field(default_factory=dict)
+    harmful: tuple[str, ...]
+    harmless: tuple[str, ...]
+
+
+class CalibrationFile(Stored, Calibration):  # type: ignore[misc]
+    """A model's thresholds, with those that give its site's personal model the same error rates."""
+
+    FORMAT = Format.CALIBRATION
+    personal: Calibration | None = None
+    sample: Sample | None = None
+
+    @classmethod
+    def of(
+        cls, own: Calibration, personal: Calibration | None = None, sample: Sample | None = None
+    ) -> Self:
+        return cls(**own.model_dump(), personal=personal, sample=sample)
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(**self.model_dump(exclude={"personal", "sample"}))
+
+    def write(self, path: Path, comment: str = _COMMENT) -> None:
+        super().write(path, comment)
+
+
 def fingerprint(run: str, vector: Vector) -> str:
     """Names one set of trained weights, wherever it is copied."""
     return hashlib.sha256(run.encode() + vector.astype("<f4").tobytes()).hexdigest()[:16]
@@ -58,30 +94,38 @@ def calibration_path(folder: Path) -> Path:
     return place / f"{folder.name}.calibration.toml"
 
 
+def read_calibration(folder: Path) -> CalibrationFile | None:
+    path = calibration_path(folder)
+    return CalibrationFile.read(path) if path.exists() else None
+
+
 def save_calibration(folder: Path, calibration: Calibration) -> None:
-    calibration.write(calibration_path(folder), _COMMENT)
+    CalibrationFile.of(calibration).write(calibration_path(folder))
 
 
 def load_calibration(folder: Path, model: str) -> Calibration | None:
     """One that was fitted to other weights promises nothing about these, and is not used."""
-    path = calibration_path(folder)
-    if not path.exists():
-        return None
-    values = read_toml(path)
-    if values.get("format", FORMAT) != FORMAT:
-        raise UpstanderError(
-            f"{path} has format {values['format']}, and this Upstander reads {FORMAT}. "
-            "Upgrade Upstander."
+    if found := next((each for each in _stored(folder) if each.model == model), None):
+        return found
+    if (path := calibration_path(folder)).exists():
+        _log.warning(
+            "Warning: %s was fitted to another model, so it is not used. "
+            "Run upstander calibrate again, or delete it.",
+            path,
         )
-    calibration = Calibration.parse(values, path)
-    if calibration.model == model:
-        return calibration
-    _log.warning(
-        "Warning: %s was fitted to another model, so it is not used. "
-        "Run upstander calibrate again, or delete it.",
-        path,
-    )
     return None
+
+
+def is_calibrated(folder: Path, model: str | None = None) -> bool:
+    return any(model in (None, each.model) for each in _stored(folder))
+
+
+def _stored(folder: Path) -> Iterator[Calibration]:
+    if own := read_calibration(folder):
+        yield own.calibration
+    beside = folder.name == PERSONAL and read_calibration(folder.parent / MODEL)
+    if beside and beside.personal:
+        yield beside.personal
 
 
 def logarithms(scores: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -10,12 +10,16 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
 from upstander_common.errors import UpstanderError
-from upstander_detector.evaluation.calibration import Calibration, harm_of, logarithms, tempered
+from upstander_detector.evaluation.calibration import (
+    ROUNDING,
+    Calibration,
+    harm_of,
+    logarithms,
+    tempered,
+)
 
 CERTAINTY = 0.95
 _TEMPERATURES = (0.05, 20.0)
-# A message's harm can differ by this much from one batch to another.
-_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ def fit_calibration(
     targets.check(harmful)
     temperature = fit_temperature(truth, scores)
     harm = harm_of(tempered(scores, temperature), harmless)
-    flag = _outermost(harm[~harmful], targets.false_alarms) + _ROUNDING
-    review = -_outermost(-harm[harmful], targets.missed) - _ROUNDING
+    flag = _outermost(harm[~harmful], targets.false_alarms) + ROUNDING
+    review = -_outermost(-harm[harmful], targets.missed) - ROUNDING
     if flag > 1:
         raise UpstanderError(
             "no threshold meets --false-alarms: the model is sure that too many of the harmless "

@@ -1,6 +1,5 @@
 """How well scores match labels."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import metrics
 
-from upstander_detector.evaluation.bootstrap import Ranking, Weights, intervals, or_none
-from upstander_detector.evaluation.calibration import Calibration
+from upstander_common.pages.worth import Estimate
+from upstander_detector.evaluation import bootstrap, intervals
 from upstander_detector.evaluation.reliability import Reliability
+
+Flags = NDArray[np.bool_]
 
 
 def evaluation(
@@ -44,17 +45,11 @@ def evaluation(
         values = [row[key] for row in occurring if row[key] is not None]
         return float(np.mean(values)) if values else None
 
-    reliability, cells = Reliability(truth, scores), truth * len(labels) + predicted
-
-    def resampled(weights: Weights) -> dict[str, float]:
-        confusion = np.bincount(cells, weights, len(labels) ** 2).reshape(len(labels), -1)
-        right, either = confusion.diagonal(), confusion.sum(0) + confusion.sum(1)
-        return {
-            "accuracy": right.sum() / weights.sum(),
-            "macro_f1": (2 * right[either > 0] / either[either > 0]).mean(),
-            "calibration_error": reliability.error(weights),
-        }
-
+    reliability = Reliability(truth, scores)
+    ends = {
+        "accuracy": _ends(intervals.accuracy(predicted == truth).estimate),
+        "macro_f1": _ends(intervals.macro_f1(truth, predicted)),
+    } | bootstrap.intervals(lambda w: {"calibration_error": reliability.error(w)}, len(truth))
     return {
         "rows": len(truth),
         "accuracy": float((predicted == truth).mean()),
@@ -65,29 +60,28 @@ def evaluation(
         "confusion": metrics.confusion_matrix(truth, predicted, labels=every).tolist(),
         "calibration_error": reliability.error(np.ones(len(truth))),
         "reliability": reliability.table(),
-        "intervals": intervals(resampled, len(truth)),
+        "intervals": ends,
     }
 
 
 def harm_figures(
-    harmful: NDArray[np.bool_], harm: NDArray[np.float64], calibration: Calibration
+    harmful: Flags, harm: NDArray[np.float64], flagged: Flags, allowed: Flags
 ) -> dict[str, Any]:
     """How `harm` and the actions do, whichever harmful label is meant. Null with no such rows."""
-    ranking, every = Ranking(harm, harmful, ~harmful), np.ones(len(harm), bool)
-    flagged, allowed = harm >= calibration.flag, harm < calibration.review
     shares = {
-        "false_alarms": (flagged, ~harmful),
-        "caught": (flagged, harmful),
-        "missed": (allowed, harmful),
-        "reviewed": (~flagged & ~allowed, every),
+        "false_alarms": flagged[~harmful],
+        "caught": flagged[harmful],
+        "missed": allowed[harmful],
+        "reviewed": ~flagged & ~allowed,
     }
+    area = intervals.auc(harm, harmful)
+    found = {"auc": area and area.estimate} | {
+        name: Estimate.of_share(int(rows.sum()), len(rows)) if len(rows) else None
+        for name, rows in shares.items()
+    }
+    values = {name: estimate and estimate.value for name, estimate in found.items()}
+    return values | {"intervals": {name: _ends(estimate) for name, estimate in found.items()}}
 
-    def figures(weights: Weights) -> dict[str, float]:
-        found = {"auc": ranking.auc(weights)}
-        for name, (counted, among) in shares.items():
-            total = (weights * among).sum()
-            found[name] = float((weights * (counted & among)).sum() / total) if total else math.nan
-        return found
 
-    exact = {name: or_none(value) for name, value in figures(np.ones(len(harm))).items()}
-    return exact | {"intervals": intervals(figures, len(harm))}
+def _ends(estimate: Estimate | None) -> list[float] | None:
+    return [estimate.low, estimate.high] if estimate else None

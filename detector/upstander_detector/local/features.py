@@ -1,14 +1,12 @@
-"""What a model's head reads of a site's messages, and what it says of them. No torch is needed."""
+"""A starter that gives the features which a correction reads. No torch is needed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from upstander_common.plan import Plan
 from upstander_common.plan.layout import Layout
-from upstander_detector.evaluation.calibration import logarithms
 from upstander_detector.load import read_model
 from upstander_detector.model import starters
 from upstander_detector.model.architecture import Architecture
@@ -51,21 +49,3 @@ def with_features(starter: str, revision: str | None, texts: Sequence[str] = ())
             if (name := f"{member.name}.centre") in layout.centre_names:
                 layout.split(vector)[name][:] = centre
     return stored
-
-
-def features(
-    scorer: Scorer, normalised: Sequence[str]
-) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """For each message, the features of its deciding window, and its logits by label."""
-    rows: dict[str, NDArray[np.floating]] = {}
-
-    def logits_of(windows: Sequence[str]) -> NDArray[np.floating]:
-        both = scorer.runtime.run(windows, "features")
-        rows.update(zip(windows, both[:, :-outputs], strict=True))
-        return both[:, -outputs:]
-
-    outputs = len(scorer.labels) + len(scorer.attributes)
-    found = scorer.scores_by(logits_of, normalised)
-    return np.array([rows[window] for window in found.windows], np.float32), logarithms(
-        found.scores
-    )

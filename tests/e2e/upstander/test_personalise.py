@@ -7,6 +7,7 @@ import pytest
 from tests.tiny import messages, write_rows
 from upstander import Detector, UpstanderError
 from upstander.sites.personal import refresh
+from upstander_common.formats.choice import choice
 from upstander_common.formats.model_folder import load_model
 from upstander_detector.model.personal_folder import in_place_of
 from upstander_server.app import serve
@@ -80,7 +81,7 @@ def test_a_small_site_starts_from_the_shared_model_and_serves_its_own(joined, cl
     assert "no ε covers it" in (tmp_path / "onnx" / "README.md").read_text()
 
 
-def test_a_site_that_joins_late_gets_the_model_in_use_before_the_run_ends(joined):
+def test_a_site_that_joins_late_gets_the_last_model_at_once_and_uses_none_unchecked(joined):
     from tests.harness import Gate, in_background
 
     gate, folder = Gate(1), joined.out / "site-03" / "model"
@@ -88,7 +89,7 @@ def test_a_site_that_joins_late_gets_the_model_in_use_before_the_run_ends(joined
     server = in_background(serve, joined.out / "server", True)
     joined.start_clients([ROWS[:20], ROWS[20:60], ROWS[60:80]], {"site-03": [gate]})
     with gate:
-        assert load_model(folder)[0].resolved.run == first
+        assert (choice(folder.parent).waiting, folder.exists()) == (first, False)
     server.result(240), joined.wait_for_clients()
     assert load_model(folder)[0].resolved.parent == first
 

@@ -10,8 +10,6 @@ from upstander.sites.personal import review
 from upstander_client.training.cache import FeatureCache
 from upstander_common.formats import choice, versions
 from upstander_common.wire.messages import Ask
-from upstander_detector.evaluation.bootstrap import Ranking
-from upstander_detector.local.comparison import Marks, verdict
 
 ROWS = messages(150)
 A, B, C, D = (letter * 16 for letter in "abcd")
@@ -103,12 +101,3 @@ def test_a_deleted_model_is_not_taken_again_or_rolled_back_to(school):
     assert not list(school.folder.glob("models/0001/*.safetensors"))
     assert "no earlier model" in school.models("--roll-back")
     assert "was deleted" in school.models("--use", A)
-
-
-@pytest.mark.parametrize(
-    ("lost", "won", "worse"), [(0, 0, False), (30, 20, False), (20, 0, True), (250, 200, True)]
-)
-def test_a_fall_counts_if_it_is_clear_or_large(lost, won, worse):
-    place, nobody = np.arange(1000), np.zeros(1000, bool)
-    ranking = Ranking(np.zeros(1000), nobody, nobody)
-    assert verdict(Marks(place < 1000 - won, ranking), Marks(place >= lost, ranking))[1] == worse

@@ -6,12 +6,12 @@ from scipy.stats import binomtest, norm
 from sklearn.metrics import f1_score, roc_auc_score
 
 from upstander.cli.summary import show_comparison
-from upstander.reports import intervals
 from upstander.reports.site import releases
 from upstander.reports.worth import compare
 from upstander.simulation.corpus import distinct_endings
 from upstander_common.pages.worth import TOO_FEW
 from upstander_common.plan.learning import Model
+from upstander_detector.evaluation import intervals
 from upstander_server.monitoring.baselines import compared
 
 MODEL = Model(members=("m",), labels=("none", "rude"))

@@ -69,8 +69,8 @@ def lived_in(_lived_in, tmp_path, monkeypatch):
     fed, fits, fit = copy.copy(_lived_in), [], personal.fitted
     fed.out = shutil.copytree(fed.out, tmp_path / "world" / "f")
 
-    def once(*arguments):
-        fits[:] = fits or [fit(*arguments)]
+    def once(*arguments, **options):
+        fits[:] = fits or [fit(*arguments, **options)]
         return fits[0]
 
     monkeypatch.setattr(personal, "fitted", once)
