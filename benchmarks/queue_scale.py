@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import httpx
 import numpy as np
@@ -21,6 +22,7 @@ from sqlalchemy import func, insert, select
 
 from benchmarks.serving import serving
 from upstander_detector.detector import Verdict
+from upstander_detector.evaluation.calibration import Action
 from upstander_detector.files.table import Table
 from upstander_moderation.queue import intake, sums, urgency
 from upstander_moderation.queue.selection import select as selected
@@ -41,7 +43,8 @@ Service = tuple[psutil.Process, httpx.Client]
 
 
 def verdict(harm: float, danger: float, label: str) -> Verdict:
-    scores, action = {"none": 1 - harm, label: harm}, "flag" if harm >= 0.5 else "review"
+    scores = {"none": 1 - harm, label: harm}
+    action: Action = "flag" if harm >= 0.5 else "review"
     attributes = {"threat": danger}
     dangers = attributes if danger >= 0.9 else {}
     return Verdict(label, scores, harm, harm >= 0.5, harm, action, True, attributes, dangers, True)
@@ -102,7 +105,7 @@ def fill(database: Database, texts: Sequence[str], count: int) -> None:
 
 
 def requests(harmless: Sequence[str]) -> dict[str, Request]:
-    def get(path: str, **query: object) -> Request:
+    def get(path: str, **query: Any) -> Request:
         return lambda http: http.get(f"/v1/{path}", params=query).raise_for_status()
 
     def page(**wanted: object) -> Request:

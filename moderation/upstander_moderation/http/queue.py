@@ -63,9 +63,9 @@ class Submission(StrictBody):
         return value if isinstance(value, str) else written
 
     def sent(self, caller: Caller) -> Sent:
-        given: dict[str, Any] = {name: value for name, value in self if value}
+        given: dict[str, Any] = {name: value for name, value in self if value or name == "text"}
         return Sent(
-            **given | {"text": self.text},
+            **given,
             written=seconds_of(self.time) if self.time else None,
             identity=identity_of(self.external_id) if self.external_id else None,
             source=caller.source,

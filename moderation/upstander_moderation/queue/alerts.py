@@ -65,8 +65,8 @@ def addresses(connection: Connection) -> list[Address]:
 
 def shown(url: str) -> str:
     """Apprise's own spelling hides a password, but adds every default, so a plain one stays."""
-    service = _service(url)
-    private = service.url(privacy=True)
+    service: Any = _service(url)
+    private: str = service.url(privacy=True)
     return url if private == service.url() and not service.password else private.partition("?")[0]
 
 

@@ -32,7 +32,8 @@ def is_mild(message: Message) -> bool:
 def join_pile_on(connection: Connection, message: Message) -> int | None:
     """Makes a mild message part of the pile-on that is waiting, if there is one."""
     waiting = _waiting_at(message).where(items.c.cause == "pile-on")
-    if head := connection.scalar(waiting.with_only_columns(items.c.id)):
+    head: int | None = connection.scalar(waiting.with_only_columns(items.c.id))
+    if head:
         _add_parts(connection, head, [message])
     return head
 

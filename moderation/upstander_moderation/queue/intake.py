@@ -230,7 +230,7 @@ class _Intake:
     def _edited(self, earlier: Any, sent: Sent, chosen: Selection) -> dict[str, Any]:
         new = message_row(sent, chosen.verdict, self._now)
         before = {"text": earlier.original or earlier.text, "verdict": earlier.verdict}
-        edits = [*(earlier.edits or []), before | {"until": self._now}]
+        edits: list[Any] = [*(earlier.edits or []), before | {"until": self._now}]
         del edits[1 : 1 + max(0, len(edits) - limits.EDITS)]
         softened = earlier.status not in (None, "sample") and not (
             chosen.is_open or chosen.trainable

@@ -186,7 +186,7 @@ def load(connection: Connection, numbers: Sequence[int], seat: str | None = None
     groups = _groups(connection, {row.group_id for row in rows if row.status == "open"} - {None})
     history, (parts, replies) = _history(connection, numbers), _lines(connection, numbers)
     answers = select(*context.c["message", "item"]).where(context.c.message.in_(numbers))
-    reply_to = dict(connection.execute(answers.filter_by(role="reply")).all())
+    reply_to: dict[int, int] = dict(connection.execute(answers.filter_by(role="reply")).all())
     held = select(holds.c.item, seats.c.moderator).join(seats).where(holds.c.item.in_(numbers))
     held = held.where(seats.c.until > time.time(), seats.c.seat != (seat or ""))
     holders = dict(connection.execute(held).all())

@@ -18,14 +18,14 @@ from sqlalchemy import (
 )
 
 from upstander_moderation.queue.urgency import ALONE, DANGER, boost
-from upstander_moderation.store.tables import context, counts, items, targets
+from upstander_moderation.store.tables import Words, context, counts, items, targets
 
 HARMFUL = items.c.harmful == true()
 UNREAD = "unread"
 """Counted beside the statuses: the messages that were allowed in a language that no model reads."""
 
 # Building a statement takes longer than running it, so those for every message are built once.
-_SPACE, _PERSON = bindparam("in_space"), bindparam("person")
+_SPACE, _PERSON = bindparam("in_space", type_=Words), bindparam("person", type_=Words)
 _AIMED = items.c.target == _PERSON, items.c.space == _SPACE
 _PARTS = select(*context.c["author", "written"]).filter_by(target=_PERSON, space=_SPACE)
 _OWN = select(*items.c["author", "written"]).where(*_AIMED)

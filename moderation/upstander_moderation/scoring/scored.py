@@ -22,7 +22,7 @@ def with_second_reading(first: Verdict, second: Verdict, harmless: Collection[st
     """The verdict of a model that reads the language, in the first model's labels."""
     if second.action == "allow":
         return replace(first, in_language=second.in_language)
-    scores = {}
+    scores: dict[str, float] = {}
     for is_harmless, total in ((True, 1 - second.harm), (False, second.harm)):
         side = {n: s + 1e-12 for n, s in first.scores.items() if (n in harmless) == is_harmless}
         scores |= {name: total * score / sum(side.values()) for name, score in side.items()}
