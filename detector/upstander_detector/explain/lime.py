@@ -1,6 +1,6 @@
 """LIME (Ribeiro et al. 2016): a linear model of how a score changes when words are removed.
 
-`quick` chooses its removals, and needs a sixtieth of the 5,000 that the `lime` package draws at
+`quick` chooses its removals, and needs about a hundred where the `lime` package draws 5,000 at
 random. `sampled` is the package itself.
 """
 
