@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import upstander_common  # noqa: F401  (turns Flower's telemetry off)
-from tests.tiny import save_encoder
+from tests.tiny import save_encoder, save_starter
 
 # These files use none of their folder's costly fixtures.
 ALONE = {
@@ -119,23 +119,23 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def tiny_starter(tmp_path_factory, members):
     """A starter's folder, on the first tiny member and with a random head."""
+    return save_starter(tmp_path_factory.mktemp("starters") / "tiny", members[0])
+
+
+@pytest.fixture(scope="session")
+def ranked_starters(tmp_path_factory, members):
+    """Two tiny starters with public bases, for the default plan."""
     import torch
 
-    from upstander_detector.model import change, starters
-    from upstander_detector.model.hub import locate
+    from tests.tiny import messages
+    from upstander.starter.basis import write_basis
+    from upstander.starter.geometry import write_geometry
 
-    folder = tmp_path_factory.mktemp("starters") / "tiny"
-    folder.mkdir()
-    torch.manual_seed(0)
-    change.write(folder / starters.WEIGHTS, {}, torch.nn.Linear(32, len(starters.OUTPUTS)))
-    _, revision = locate(members[0], None)
-    manifest = starters.Manifest(
-        name="tiny",
-        encoder=members[0],
-        encoder_revision=revision,
-        languages=("en",),
-        attributes=starters.OUTPUTS[1:],
-        reading=2,
-    )
-    (folder / starters.MANIFEST).write_text(manifest.model_dump_json())
-    return folder
+    root, texts = tmp_path_factory.mktemp("ranked"), [text for text, _ in messages(200, seed=9)]
+    folders = [
+        save_starter(root / name, member) for name, member in zip("ab", members, strict=True)
+    ]
+    for folder in folders:
+        write_geometry(folder, texts)
+        write_basis(folder, texts, torch.device("cpu"))
+    return [str(folder) for folder in folders]

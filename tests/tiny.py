@@ -36,6 +36,29 @@ def save_encoder(folder, kind, **changes):
     return folder
 
 
+def save_starter(folder, member):
+    """With a random head."""
+    import torch
+
+    from upstander_detector.model import change, starters
+    from upstander_detector.model.hub import locate
+
+    folder.mkdir()
+    torch.manual_seed(0)
+    change.write(folder / starters.WEIGHTS, {}, torch.nn.Linear(32, len(starters.OUTPUTS)))
+    _, revision = locate(member, None)
+    manifest = starters.Manifest(
+        name=folder.name,
+        encoder=member,
+        encoder_revision=revision,
+        languages=("en",),
+        attributes=starters.OUTPUTS[1:],
+        reading=2,
+    )
+    (folder / starters.MANIFEST).write_text(manifest.model_dump_json())
+    return folder
+
+
 def messages(count, seed=0):
     """Distinct (text, label) pairs, in which one word gives the label away."""
     dice, rows = random.Random(seed), {}

@@ -29,7 +29,7 @@ class Scorer:
         self.labels, self.harmless, self.rules = stored.labels, stored.harmless, stored.rules
         self.attributes = stored.attributes
         self._harmless = [self.labels.index(label) for label in self.harmless]
-        self._cascades = bool(self.rules.clearly_allowed and self.harmless and stored.members > 1)
+        self._cascades = bool(self.rules.clearly_allowed and self.harmless)
 
     def scores(self, normalised: Sequence[str], by_all: bool = False) -> Scored:
         """With `by_all`, every member reads every window, however clear it is."""

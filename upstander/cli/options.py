@@ -73,7 +73,7 @@ Encoding = Annotated[
 ]
 
 Preset = Annotated[
-    str | None, _in_panel("Plan", "--preset", "NAME", "edge (default), classic, or a paper's.")
+    str | None, _in_panel("Plan", "--preset", "NAME", "default, edge, classic, or a paper's.")
 ]
 PlanFile = Annotated[Path | None, _in_panel("Plan", "--plan", "FILE", "A plan in TOML.")]
 Overrides = Annotated[

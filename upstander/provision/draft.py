@@ -15,6 +15,8 @@ PRESETS = Path(__file__).with_name("presets")
 
 _FEW_SITES = 50
 _CONDITIONS = ("with_shared_noise", "with_public_examples", "with_starter", "without_privacy")
+# These outrank the others.
+_BASIS = ("with_public_basis", "with_local_steps")
 
 Values = dict[str, Any]
 
@@ -43,11 +45,11 @@ class Draft:
             raise UpstanderError("give --preset or --plan, not both.")
         written = read_toml(file) if file else {}
         preset = preset or written.pop("extends", None)
-        known = sorted(path.stem for path in PRESETS.glob("*.toml"))
+        known = sorted(path.stem for path in PRESETS.glob("[!_]*.toml"))
         if preset and preset not in known:
             raise UpstanderError(f"there is no preset {preset!r}. Choose from {', '.join(known)}.")
-        values, suggested = _preset(preset or "edge"), Values()
-        conditional = {name: values.pop(name, {}) for name in _CONDITIONS}
+        values, suggested = _preset(preset or ("_plain" if file or base else "default")), Values()
+        conditional = {name: values.pop(name, {}) for name in (*_BASIS, *_CONDITIONS)}
         for section, key in (("model", "labels"), ("federation", "clients")):
             if key in values.get(section, {}):
                 suggested[section] = {key: values[section].pop(key)}
@@ -109,9 +111,29 @@ class Draft:
             "with_shared_noise": starter and mode == "distributed" and self._all_can_meet(),
             "without_privacy": mode == "off",
         }
-        suggested = self.suggested
+        plan = self._under(holds)
+        members, revisions = plan.model.members, plan.model.revisions
+        if (
+            self.stored_mode
+            or self.get("model.public_basis") is False
+            or not plan.suits_public_basis
+        ):
+            return plan
+        if not starters.have_bases(members, revisions):
+            return plan
+        return self._under(
+            holds
+            | {
+                "with_public_basis": True,
+                "with_local_steps": mode != "distributed",
+                "without_privacy": False,
+            }
+        )
+
+    def _under(self, holds: Mapping[str, bool]) -> Plan:
+        suggested, mode = self.suggested, self.get("privacy.mode")
         for name, section in self.conditional.items():
-            suggested = _merged(section, suggested) if holds[name] else suggested
+            suggested = _merged(section, suggested) if holds.get(name) else suggested
         # Not the key's own default, which is what a stored plan that lacks it means.
         if mode == "distributed" != self.stored_mode:
             suggested = _merged({"privacy": {"curious_peers": 1}}, suggested)
@@ -155,6 +177,8 @@ def _forget_replaced_noise(values: Values, changes: Values) -> None:
     ways = ("epsilon", "noise_multiplier")
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return
+    if new.get("mode") == "distributed" and values.get("model", {}).get("public_basis"):
+        values.get("federation", {}).pop("strategy", None)  # It was the preset's choice.
     if any(way in new for way in ways) and old.get("mode") == "off":
         del old["mode"]
     if new.get("mode") == "off" or any(way in new for way in ways):

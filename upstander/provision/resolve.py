@@ -33,7 +33,7 @@ def with_sources(plan: Plan) -> Plan:
         "revisions": plan.model.revisions | pinned,
         "harmless": plan.model.harmless_labels,
         "kind": (kind := kind_for(plan)),
-        "reading": 1 if kind == "starters" else _NEWEST_READING,
+        "reading": 1 if kind in ("ranked", "starters") else _NEWEST_READING,
     }
     changes = {
         "model": plan.model.model_copy(update=model),

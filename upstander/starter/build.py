@@ -12,6 +12,7 @@ import torch
 from scipy.special import expit, logit
 
 from upstander.starter import corpora, distress, mining, mixture, pool, targets
+from upstander.starter.basis import public_texts, write_basis
 from upstander.starter.finish import describe_ensemble, finish
 from upstander.starter.geometry import write_geometry
 from upstander.starter.recipes import ENSEMBLE, Recipe, Stage
@@ -57,7 +58,8 @@ class Builder:
 
     def _copy(self, recipe: Recipe, out: Path) -> None:
         shutil.copytree(self.folder(recipe), out, dirs_exist_ok=True)
-        write_geometry(out, self.data)
+        write_geometry(out, texts := public_texts(self.data))
+        write_basis(out, texts, self.device)
 
     def _trained(self, recipe: Recipe) -> Student:
         self.say(f"Building {recipe.name} from {sum(map(len, self._rows.values())):,} rows.")

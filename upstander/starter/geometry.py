@@ -1,13 +1,11 @@
 """Where the public corpora lie in a starter's features, for federations to centre and whiten by."""
 
-import random
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
 
-from upstander.starter import corpora
-from upstander.starter.sources import SOURCES
 from upstander_common.formats.files import write_atomically
 from upstander_detector.local.features import with_features
 from upstander_detector.model.heads.corrected import WHITENED_DIRECTIONS
@@ -16,20 +14,17 @@ from upstander_detector.model.starters import GEOMETRY
 from upstander_detector.scorer import Scorer
 from upstander_detector.text.readings import read
 
-_ROWS_OF_EACH = 250
-_MOST_WORDS = 60
+_MOST_ROWS = 3000
 # Two blocks of the embeddings, and the last state with and without adapters.
 _BLOCKS = 4
 # At 0.5 the directions would be levelled. Going part of the way did better on validation data.
 _POWER = 0.3
 
 
-def write_geometry(starter: Path, data: Path) -> None:
-    runtime, windows = Scorer(with_features(str(starter), None)).runtime, list[str]()
-    for name in sorted(SOURCES):
-        short = [row.text for row in corpora.read(data, name, "val") if row.words <= _MOST_WORDS]
-        for text in random.Random(0).sample(short, min(len(short), _ROWS_OF_EACH)):
-            windows += runtime.reader.windows(read(text, runtime.reader.rules.reading).own.text)
+def write_geometry(starter: Path, texts: Sequence[str]) -> None:
+    runtime = Scorer(with_features(str(starter), None)).runtime
+    own = (read(text, runtime.reader.rules.reading).own.text for text in texts[:_MOST_ROWS])
+    windows = [runtime.reader.windows(text)[0] for text in own]
     pooled = runtime.run(windows, "pooled")
     blocks = np.split(pooled - (centre := pooled.mean(0)), _BLOCKS, 1)[:-1]
     found = {"centre": centre, "whitening": np.stack([_damping(block) for block in blocks])}

@@ -1,4 +1,4 @@
-"""The default: training a correction to the starters' verdict."""
+"""Training a correction to the starters' verdict."""
 
 from collections.abc import Sequence
 from functools import cached_property

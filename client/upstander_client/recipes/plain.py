@@ -9,7 +9,7 @@ from torch import Tensor
 
 from upstander_client.privacy.query import Values
 from upstander_client.training.cache import FeatureCache
-from upstander_client.training.features import Features, Progress
+from upstander_client.training.features import Encoders, Features, Progress
 from upstander_client.training.gradients import Gradients, LinearGradients
 from upstander_client.training.loss import Loss
 from upstander_client.training.shard import Shard, Targeter
@@ -66,6 +66,7 @@ class Recipe:
             prefixes=adapts and self.caches_prefixes,
             alone=private and self.plan.privacy.mode != "off",
             progress=progress,
+            encoders=self._encoders,
         )
         return Shard(examples, self.ensemble, features, targeter or self.targets)
 
@@ -116,6 +117,10 @@ class Recipe:
         examples = sentences((e.text for e in bundled_examples()), self.plan.model.labels[0])
         return self.shard(examples, adapts=False, private=False).centres()
 
+    @cached_property
+    def _encoders(self) -> Encoders:
+        return {}
+
     def _features_type(self) -> type[Features]:
         return Features
 
@@ -126,7 +131,7 @@ class Recipe:
         if phase == "heads":
             heads, names = self._tensors("head"), self.plan.model.short_names
             readers = [names.index(name.partition(".")[0]) for name in heads]
-            return LinearGradients(heads, self._loss(phase), False, readers)
+            return LinearGradients(heads, self._loss(phase), False, members=readers)
         tensors = self._tensors("head", "adapter", "weights")
         return Gradients(tensors, self._loss(phase), below_heads=True)
 

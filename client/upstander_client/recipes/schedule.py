@@ -3,8 +3,8 @@
 Guarantee: all of it comes from the plan, the task and the noised label count.
 """
 
-import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from upstander_client.privacy.mechanism import Mechanism, Released, public_sum
 from upstander_client.privacy.query import Query, Values
 from upstander_client.recipes.minibatches import train_unclipped
 from upstander_client.recipes.plain import Recipe
-from upstander_client.training.optimisers import AdamDescent, Descent, Sum
+from upstander_client.training.optimisers import AdamDescent, Descent, NewtonDescent, Sum
 from upstander_client.training.shard import Shard
 from upstander_common.adam import Adam
 from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Vector
+from upstander_common.plan.newton import Newton
 from upstander_common.wire.messages import Task
 
 # Public sentences in a step. Their weight does not depend on it.
@@ -25,15 +27,13 @@ _PUBLIC_BATCH: dict[PhaseName, int] = {"heads": 128, "adapters": 12}
 _LEAST_SHARE = 0.2
 
 
-def count_deviation(plan: ResolvedPlan) -> float:
-    """The noise in a shard size that is added up from a noised label count."""
-    return plan.resolved.noise.count * math.sqrt(len(plan.model.labels))
-
-
 class Schedule:
     def __init__(self, plan: ResolvedPlan, recipe: Recipe, task: Task, counts: Values) -> None:
         self._plan, self._recipe, self._task, self._counts = plan, recipe, task, counts
         self._gradients = recipe.gradients[task.phase]
+        self._newton = Newton(plan, task.phase, task.rows) if plan.model.public_basis else None
+        if self._newton:
+            self._gradients = replace(self._gradients, scales=self._newton.scales)
         self._rate = plan.phase(task.phase).sample_rate
         self._dice = np.random.default_rng([task.round, *counts.view(np.uint32)])
 
@@ -60,7 +60,10 @@ class Schedule:
         if plan.privacy.mode == "distributed":
             return Sum(*shared)
         # A size within its own noise may be near zero, and dividing by that would blow noise up.
-        batch = self._rate * max(self._counts.sum(), 3 * count_deviation(plan), 1.0)
+        batch = self._rate * max(self._counts.sum(), 3 * count_noise(plan), 1.0)
+        if self._newton:
+            steps = plan.steps(task.phase)
+            return NewtonDescent(start, self._newton, batch, task.proximal_mu, steps)
         if plan.sites_use_adam:
             return AdamDescent(*shared, batch, task.proximal_mu, Adam(plan, task.phase))
         return Descent(*shared, batch, task.proximal_mu, task.step_size / plan.steps(task.phase))

@@ -4,20 +4,24 @@ Guarantee: with `alone`, all that is stored was computed from one window by itse
 window's last bits depend on the batch's shape, and a server can choose weights that magnify them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.rows import Indices, Rows
+from upstander_detector.model.compute import may_round
 from upstander_detector.torch.batches import batch_tokens, in_batches
 from upstander_detector.torch.ensemble import Ensemble
 from upstander_detector.torch.member import Member
 
 Progress = Callable[[float], None]
+Encoders = Mapping[str, Callable[[Sequence[str]], NDArray[np.floating]]]
+"""By member, a quicker way to its frozen pooled states, which takes each window by itself."""
 
 _BLOCK = 512
 _CACHED_AT_ONCE = 64
@@ -43,9 +47,10 @@ class Features:
         prefixes: bool,
         alone: bool,
         progress: Progress,
+        encoders: Encoders,
     ) -> None:
         self._ensemble, self._cache, self._prefixes = ensemble, cache, prefixes
-        self._adapts, self._alone = adapts, alone
+        self._adapts, self._alone, self._encoders = adapts, alone, encoders
         self._texts = [ensemble.reader.text(window) for window in windows]
         self._extras = ensemble.extras(windows)
         self._inputs = Rows(len(windows), sum(ensemble.input_widths), cache.folder)
@@ -129,13 +134,18 @@ class Features:
                     found[i] = pooled
 
         def encode(batch: Indices) -> Tensor:
-            pooled, prefixes = member.encode(self._tokens(member, batch))
+            prefixes: Sequence[Tensor | None] = [None] * len(batch)
+            if quick := self._encoders.get(member.name):
+                pooled = torch.from_numpy(quick([self._texts[i] for i in batch]))
+            else:
+                pooled, prefixes = member.encode(self._tokens(member, batch))
             for i, row, prefix in zip(batch, pooled, prefixes, strict=True):
                 new.append((self._keys(i)[-1], row, prefix if self._prefixes else None))
             return pooled.cpu()
 
         if len(missing := np.array([i for i in block if i not in found], np.int64)):
-            found |= zip(missing, self._batched(missing, encode), strict=True)
+            rows = encode(missing) if self._encoders else self._batched(missing, encode)
+            found |= zip(missing, rows, strict=True)
             cache.put(member, new)
         return torch.stack([found[i] for i in block])
 
@@ -152,7 +162,8 @@ class Features:
 
     def _keys(self, window: int) -> list[str]:
         """What came out of a batch is never taken for what was computed alone."""
-        ways = ("alone",) if self._alone else ("alone", "batched")
+        ways: tuple[str, ...] = ("alone",) if self._alone else ("alone", "batched")
+        ways = (f"graph {may_round()}",) if self._encoders else ways
         return [f"{way} {self._texts[window]}" for way in ways]
 
     def _tokens(self, member: Member, windows: Indices) -> list[list[int]]:

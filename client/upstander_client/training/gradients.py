@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from upstander_client.training.features import blocks
 from upstander_client.training.loss import Loss
 from upstander_client.training.rows import Indices
 from upstander_client.training.shard import Shard
+from upstander_common.errors import UpstanderError
+from upstander_detector.torch.adapter import RankedAdapters
 
 # On these grids a linear head's products and sums are exact in float64, in any order.
 _INPUT_GRID = 2.0**-20
@@ -30,6 +33,10 @@ class Gradients:
     """Those that are trained. They lie together in the vector, and in this order."""
     loss: Loss
     below_heads: bool
+    ranked: Mapping[str, RankedAdapters] = field(default_factory=dict)
+    """The tensors whose gradient comes by way of adapters' Bs."""
+    scales: Values | None = None
+    """Public numbers by which each value is multiplied before the clip."""
 
     @property
     def size(self) -> int:
@@ -49,13 +56,25 @@ class Gradients:
     def _each(self, shard: Shard, units: Indices) -> Iterator[Contributions]:
         for unit in units:
             examples = shard.examples_of(unit)
-            windows, tensors = shard.deciding_windows(examples), self.tensors.values()
-            with learning(tensors):
+            windows = shard.deciding_windows(examples)
+            with learning(chain.from_iterable(map(self._leaves, self.tensors))):
                 for alone in zip(blocks(examples, 1), blocks(windows, 1), strict=True):
                     (self.losses(shard, *alone) / len(examples)).backward()
-                found = [torch.zeros_like(t) if t.grad is None else t.grad for t in tensors]
-            row = torch.cat([gradient.flatten() for gradient in found]).cpu().numpy()
-            yield Contributions.of_rows([unit], row[None])
+                row = torch.cat([self._gradient(name).flatten().cpu() for name in self.tensors])
+            scales = 1 if self.scales is None else self.scales
+            yield Contributions.of_rows([unit], (row.numpy() * scales)[None])
+
+    def _leaves(self, name: str) -> list[Tensor]:
+        ranked = self.ranked.get(name)
+        return [adapter.b for adapter in ranked.each.values()] if ranked else [self.tensors[name]]
+
+    def _gradient(self, name: str) -> Tensor:
+        """A whole encoder and a GBLS have weights that a loss does not read. No adapter may."""
+        leaves = self._leaves(name)
+        if ".adapter." in name and any(leaf.grad is None for leaf in leaves):
+            raise UpstanderError(f"{name} takes no part in the forward pass.")
+        found = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
+        return self.ranked[name].gradient(found) if name in self.ranked else found[0]
 
 
 @dataclass(frozen=True)
@@ -66,7 +85,7 @@ class LinearGradients(Gradients):
     gradient only by float64's rounding in one softmax.
     """
 
-    members: Sequence[int]
+    members: Sequence[int] = ()
     """Whose each head is. The vector's order is not the members'."""
 
     def _each(self, shard: Shard, units: Indices) -> Iterator[Contributions]:
@@ -90,7 +109,13 @@ class LinearGradients(Gradients):
             opinions, evidence, torch.from_numpy(shard.targets[examples])
         )
         slopes = torch.autograd.grad(losses.sum(), opinions)
-        return [(slopes[i].numpy(), inputs[i].numpy()) for i in self.members]
+        parts = [(slopes[i].numpy(), inputs[i].numpy()) for i in self.members]
+        if self.scales is not None:
+            # Every row of a head has the same scales.
+            starts = np.cumsum([0, *(head.numel() for head in heads)])
+            for start, (_, features) in zip(starts, parts, strict=False):
+                features *= self.scales[start : start + features.shape[1]]
+        return parts
 
 
 def _on_grid(values: Tensor, step: float) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from upstander_client.privacy.query import Values
 from upstander_common.adam import Adam
 from upstander_common.plan.layout import Vector
+from upstander_common.plan.newton import Newton
 
 PublicTerm = Callable[[Vector], Values | float]
 
@@ -46,6 +47,24 @@ class Descent(Sum):
         self.update -= self._rate * total / self._batch
         # The exact step on the proximal term is stable for any μ. Its gradient step is not.
         self.update /= 1 + self._rate * self._mu
+
+
+class NewtonDescent(Sum):
+    """The same steps in a public basis. The update stays in the units of a clipped gradient."""
+
+    def __init__(self, start: Vector, newton: Newton, batch: float, mu: float, steps: int) -> None:
+        super().__init__(start, len(newton.scales), lambda _: 0.0)
+        self._newton, self._divisor = newton, batch * steps
+        self._pull = 1 + mu * newton.rates / steps
+
+    @property
+    def weights(self) -> Vector:
+        weights = self._start.copy()
+        weights[: len(self.update)] += self._newton.change(self.update)
+        return weights
+
+    def _take(self, total: Values) -> None:
+        self.update = (self.update - total / self._divisor) / self._pull
 
 
 class AdamDescent(Sum):

@@ -244,6 +244,31 @@ class Plan(Settings):
         spare = (self.turns(phase) + 10) // 20 if self.privacy.mode == "distributed" else 0
         return self.turns(phase) + spare
 
+    @property
+    def suits_public_basis(self) -> bool:
+        model, usual = self.model, Model(members=self.model.members)
+        fixed = (
+            "layers",
+            "adapted_layers",
+            "rank",
+            "adapter_scale",
+            "head",
+            "fusion",
+            "preprocess",
+        )
+        unchanged = all(getattr(model, key) == getattr(usual, key) for key in fixed)
+        plain = self.optimiser == "sgd" and model.tuning != "full" and not self.separate_members
+        return unchanged and plain
+
+    @model_validator(mode="after")
+    def _check_basis(self) -> Self:
+        if self.model.public_basis and not self.suits_public_basis:
+            raise ValueError(
+                "model.public_basis fixes the head, the adapters and the optimiser. "
+                "To choose those yourself, set it to false."
+            )
+        return self
+
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:
         privacy = self.privacy

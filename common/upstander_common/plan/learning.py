@@ -46,10 +46,12 @@ class Gbls(Settings):
 class Model(Settings):
     members: Names = Field(min_length=1, max_length=8)
     revisions: dict[Name, Name] = Field(default_factory=dict)
-    kind: Literal["starters", "plain", "papers"] | None = None
+    kind: Literal["ranked", "starters", "plain", "papers"] | None = None
     """Which head the members feed. `init` works it out from the other settings."""
     reading: Literal[1, 2] = unstored_default(1)
     """Of the text, in a model that has no starter to go by. `init` sets it."""
+    public_basis: bool = unstored_default(False)
+    """Whether the weights lie in the starters' public bases, which then fix the adapters too."""
     labels: Labels = SOSNET
     harmless: Labels | None = None
     layers: tuple[int, ...] = Field(default=(0, -1), min_length=1, max_length=8)

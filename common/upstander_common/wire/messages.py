@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import Federation, PhaseName, ResolvedPlan
 from upstander_common.plan.layout import Vector
-from upstander_common.settings import MAX_SETTINGS_BYTES, Settings, first_problem
+from upstander_common.settings import MAX_SETTINGS_BYTES, Settings, first_problem, unstored_default
 from upstander_common.wire.compression import compress, expand
 
 # Far above any honest value, and low enough that sums and momentum cannot overflow.
@@ -59,6 +59,8 @@ class Task(Settings):
     proximal_mu: float = Field(default=0.0, ge=0, le=1000)
     round_weight: float = Field(default=1.0, ge=1)
     """In a secure sum, the selected sites' total size, by which each scales its own."""
+    rows: float = unstored_default(0.0, ge=0, le=1e13)
+    """In a public basis, the noised size of a usual round, from which the step follows."""
     start: str = Field(default="", max_length=64)
     """In a secure sum, the digest of the weights that every site starts from."""
     promote: bool = True

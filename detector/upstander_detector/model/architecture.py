@@ -1,5 +1,6 @@
 """What a model is made of, apart from its trained weights and from how it is run."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,20 +12,24 @@ from upstander_common.plan import Plan
 from upstander_common.plan.learning import Model
 from upstander_common.task import SOSNET
 from upstander_detector.model import starters
+from upstander_detector.model.basis import Basis
 from upstander_detector.model.hub import locate
 from upstander_detector.model.rules import Rules
 
-Kind = Literal["starters", "first_starter", "plain", "judge", "papers", "untrained"]
+Kind = Literal["ranked", "starters", "first_starter", "plain", "judge", "papers", "untrained"]
 """
-starters        the mean of the starters' verdicts, plus a correction that sites learn
+ranked          the mean of the starters' verdicts, plus a correction in their public bases
+starters        the same, with a correction to their features and adapters of a random A
 first_starter   the same, from the first starter alone, with its geometry among the weights
 plain           the mean of a linear head on each member
 judge           the same, with an output by which the heads defer to a fixed judge
 papers          the heads, fusions and tuning of the three papers
 untrained       the mean of the starters' verdicts, with no head of its own
 
-No new plan is of the second or the fourth kind.
+No new plan is of the kinds `first_starter` and `judge`.
 """
+
+_CLEARLY_ALLOWED = 0.5
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,9 @@ class Architecture:
     def members(self) -> list[Member]:
         model, found = self.model, list[Member]()
         every = len(model.members)
-        voters = {"starters": every, "untrained": every, "first_starter": 1}.get(self.kind, 0)
+        voters = {"ranked": every, "starters": every, "untrained": every, "first_starter": 1}.get(
+            self.kind, 0
+        )
         for name, source in zip(model.short_names, model.members, strict=True):
             pinned = model.revisions.get(source)
             starter = starters.find(source, pinned) if starters.is_starter(source) else None
@@ -88,6 +95,24 @@ class Architecture:
     @cached_property
     def voters(self) -> list[starters.Starter]:
         return [member.starter for member in self.members if member.starter and member.votes]
+
+    @cached_property
+    def bases(self) -> list[Basis]:
+        """Each member's, in a ranked model."""
+        if lacking := [m.source for m in self.members if not (m.starter and m.starter.has_basis)]:
+            raise UpstanderError(
+                f"{lacking[0]} has no public basis. Set model.public_basis to false."
+            )
+        return [starter.basis for starter in self.voters]
+
+    def adapters_basis(self, member: Member) -> Basis | None:
+        ranked = self.kind == "ranked" and self.adapted_layers
+        return self.bases[self.members.index(member)] if ranked else None
+
+    @property
+    def length(self) -> float:
+        """Of each member's features. At this, their number does not change that of a gradient."""
+        return math.sqrt(len(self.members))
 
     @property
     def attributes(self) -> tuple[str, ...]:
@@ -103,19 +128,23 @@ class Architecture:
         if not self.voters:
             return Rules(reading=self.model.reading)
         rules = self.stated_rules or starters.rules_of(self.voters)
-        # Only a starter can decide alone.
-        return (
-            rules if self.members[0].votes else rules.model_copy(update={"clearly_allowed": None})
-        )
+        # Only a starter can decide alone. In a ranked model it does so without its adapters.
+        several = len(self.members) > 1 and self.members[0].votes
+        share = rules.clearly_allowed if several else None
+        if self.kind == "ranked" and self.adapted_layers:
+            share = share or _CLEARLY_ALLOWED
+        return rules.model_copy(update={"clearly_allowed": share})
 
     @property
     def adapted_layers(self) -> int:
         return self.model.adapted_layers * (self.model.tuning == "adapters")
 
 
-def kind_for(plan: Plan) -> Literal["starters", "plain", "papers"]:
+def kind_for(plan: Plan) -> Literal["ranked", "starters", "plain", "papers"]:
     """The kind of a new plan."""
     model = plan.model
+    if model.public_basis:
+        return "ranked"
     if model.head != "linear" or model.tuning == "full" or model.preprocess:
         return "papers"
     if plan.separate_members:
@@ -128,7 +157,7 @@ def _unstated_kind(plan: Plan) -> Kind:
     kind = kind_for(plan)
     if kind == "papers" or plan.unclipped:
         return "papers"
-    if kind == "starters":
-        return "first_starter"
+    if kind != "plain":
+        return kind if kind == "ranked" else "first_starter"
     judged = plan.training.public_examples and set(plan.model.labels) == set(SOSNET)
     return "judge" if judged else "plain"

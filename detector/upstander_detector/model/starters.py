@@ -7,7 +7,7 @@ to it and a linear head, which reads the mean last state. An ensemble is a folde
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from safetensors.numpy import load_file
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.stored import Format, Stored
 from upstander_common.task import ATTRIBUTES
+from upstander_detector.model.basis import BASIS, Basis
 from upstander_detector.model.change import Change
 from upstander_detector.model.ops import Weights
 from upstander_detector.model.rules import Probability, Rules
@@ -95,6 +96,14 @@ class Starter:
             raise UpstanderError(f"{self.folder}: the head lacks a row for each attribute.")
         return change
 
+    @property
+    def has_basis(self) -> bool:
+        return all((self.folder / name).is_file() for name in (BASIS, GEOMETRY))
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis.read(self.folder)
+
     @cached_property
     def geometry(self) -> dict[str, Weights]:
         """The `centre` and `whitening` of the public corpora's features, if it has them."""
@@ -146,6 +155,14 @@ def expanded(members: Iterable[str]) -> dict[str, str | None]:
         is_ensemble = _holds(member, ENSEMBLE)
         found |= read_ensemble(folder_of(member)).members if is_ensemble else {member: None}
     return found
+
+
+def have_bases(members: Iterable[str], revisions: Mapping[str, str]) -> bool:
+    """Whether every one of a plan's members is a starter with a public basis."""
+    return all(
+        is_starter(member) and find(member, pinned or revisions.get(member)).has_basis
+        for member, pinned in expanded(members).items()
+    )
 
 
 def find(model: str | os.PathLike[str], revision: str | None = None) -> Starter:

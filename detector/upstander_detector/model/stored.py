@@ -81,10 +81,6 @@ class StoredModel:
         return self._described.rules
 
     @property
-    def members(self) -> int:
-        return len(self._described.members)
-
-    @property
     def calibration(self) -> Calibration | None:
         """Only an export holds a site's own."""
         return self.weights.manifest.calibration if isinstance(self.weights, Export) else None

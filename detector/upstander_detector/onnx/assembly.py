@@ -63,25 +63,35 @@ class Assembly:
         row, names = Graph(graph), [name for m in self.members for name in token_inputs(m.name)]
         given = {name: row.input(f"{name}.row", np.int64, None) for name in names}
 
-        def pooled(member: GraphMember, scope: Graph) -> Value:
+        def tokens(member: GraphMember, scope: Graph) -> tuple[Value, Value]:
             padded, mask = (given[name].within(scope) for name in token_inputs(member.name))
             ids = padded.then("Compress", mask.then("Cast", to=BOOL))
+            return ids, embed(member, ids)
+
+        def pooled(member: GraphMember, scope: Graph, adapted: bool = True) -> Value:
+            ids, words = leaders if member is leader else tokens(member, scope)
+            adapters = member.adapters(self._tensors) if adapted else {}
             rounding = largest if member.checkpoint.width >= narrowest else None
-            return member.pooled(ids, embed(member, ids), self._tensors, rounding)
+            return member.pooled(ids.within(scope), words.within(scope), adapters, rounding)
 
-        first = pooled(self.members[0], row)
+        leader, *others = self.members
+        leaders = tokens(leader, row)
+        # Adapters on every layer double a member's cost, so a window may be allowed without them.
+        bare = self._network.architecture.kind == "ranked" and bool(leader.adapters(self._tensors))
+        first = pooled(leader, row, adapted=not bare)
 
-        def results(scope: Graph, others: Sequence[GraphMember]) -> Sequence[Value]:
-            return wanted(self._headed([first.within(scope), *(pooled(m, scope) for m in others)]))
+        def results(scope: Graph, whole: bool) -> Sequence[Value]:
+            own = pooled(leader, scope) if whole and bare else first.within(scope)
+            return wanted(self._headed([own, *(pooled(m, scope) for m in others if whole)]))
 
         if self.cascades:
             branches = {"then_branch": Graph(row), "else_branch": Graph(row)}
-            for branch, others in zip(branches.values(), ([], self.members[1:]), strict=True):
-                for value in (values := results(branch, others)):
+            for branch, whole in zip(branches.values(), (False, True), strict=True):
+                for value in (values := results(branch, whole)):
                     branch.output(value, None, None)
             values = row.node("If", [graph.switch(FIRST_ONLY)], branches, len(values))
         else:
-            values = results(row, self.members[1:])
+            values = results(row, True)
         for value in values:
             row.output(value.then("Squeeze", [0]), None)
         batch = [graph.input(name, np.int64, None, None) for name in names]
@@ -89,7 +99,7 @@ class Assembly:
 
     @property
     def cascades(self) -> bool:
-        return len(self.members) > 1 and bool(self._network.architecture.rules.clearly_allowed)
+        return bool(self._network.architecture.rules.clearly_allowed)
 
     def _headed(self, pooled: list[Value]) -> Computed:
         inputs = self._head.inputs(pooled)

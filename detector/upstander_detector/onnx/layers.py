@@ -47,26 +47,30 @@ class Layers:
         query, key, value = by_head.then("Transpose", perm=[1, 0, 2]).split([heads] * 3, 0)
         likeness = query @ key.then("Transpose", perm=[0, 2, 1]) * size**-0.5
         attended = (likeness.then("Softmax") @ value).then("Transpose", perm=[1, 0, 2])
-        hidden = self._norm(hidden + self._dense(attended.then("Flatten"), [merge]), first_norm)
-        return self._norm(hidden + self._feed_forward(hidden, first_norm, up, down), last_norm)
+        hidden = self._norm(
+            hidden + self._dense(attended.then("Flatten"), [merge], added), first_norm
+        )
+        fed = self._feed_forward(hidden, first_norm, up, down, added)
+        return self._norm(hidden + fed, last_norm)
 
-    def _feed_forward(self, hidden: Value, norm: str, up: str, down: str) -> Value:
+    def _feed_forward(
+        self, hidden: Value, norm: str, up: str, down: str, added: Mapping[str, Weights]
+    ) -> Value:
         """Both products' inputs have a few huge values, which would leave the rest only a few of
         the 256 levels. Evening them out first cuts the error of a logit to about a third.
         """
         if self._largest is None:
-            return self._dense(GraphOps().gelu(self._dense(hidden, [up])), [down])
+            return self._dense(GraphOps().gelu(self._dense(hidden, [up], added)), [down], added)
         weights = self._weights
+        rising, falling = (weights[f"{name}.weight"] + added.get(name, 0) for name in (up, down))
         # Here they are in the channels that the norm amplifies, so that gain moves to the weights.
         gains = np.abs(weights[f"{norm}.weight"])
         excess = np.maximum(gains / max(np.median(gains), _TINY), 1)
-        wide = self._product(
-            hidden / excess, weights[f"{up}.weight"] * excess, weights[f"{up}.bias"]
-        )
+        wide = self._product(hidden / excess, rising * excess, weights[f"{up}.bias"])
         wide = wide.then(f"{MICROSOFT}.Gelu")
         # Here they are in a few tokens, so each token gets a scale of its own.
         peaks = wide.then("ReduceMax", [1]).then("Max", _LOWEST_PEAK)
-        scaled = self._product(wide * peaks.then("Reciprocal"), weights[f"{down}.weight"], None)
+        scaled = self._product(wide * peaks.then("Reciprocal"), falling, None)
         return scaled * peaks + weights[f"{down}.bias"]
 
     def _norm(self, hidden: Value, name: str) -> Value:

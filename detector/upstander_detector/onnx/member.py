@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from upstander_detector.model.architecture import Architecture, Member
+from upstander_detector.model.basis import ADAPTERS
 from upstander_detector.model.heads.linear import Shapes
 from upstander_detector.model.lora import b_bound, frozen_a
 from upstander_detector.model.ops import Weights
@@ -25,19 +26,22 @@ class GraphMember:
         depth, (query, _, value, *_) = checkpoint.depth, checkpoint.parts
         self.blocks = Blocks.of(architecture, member, [checkpoint.width] * (depth + 1))
         adapted = range(max(0, depth - architecture.adapted_layers), depth)
+        self._basis = architecture.adapters_basis(member)
         self._paths = [f"{i}.{part}" for i in adapted for part in (query, value)]
 
     @property
     def shapes(self) -> Shapes:
+        if self._basis:
+            return {f"{self.name}.{ADAPTERS}": (len(self._basis.directions),)}
         shape = self.checkpoint.width, self._architecture.model.rank
         return {f"{self.name}.adapter.{path}": shape for path in self._paths}
 
     def pooled(
-        self, ids: Value, words: Value, tensors: Mapping[str, Weights], largest: int | None
+        self, ids: Value, words: Value, adapters: Mapping[str, Weights], largest: int | None
     ) -> Value:
         """`words` are the tokens' embeddings, and `largest` is as in `Layers`."""
         layers, blocks = Layers(self.checkpoint, largest), self.blocks
-        states, adapters = [layers.embed(words)], self._adapters(tensors)
+        states = [layers.embed(words)]
         cut = min((int(path.partition(".")[0]) for path in adapters), default=blocks.layers[-1])
         plain = states[0]
         for i in range(blocks.layers[-1]):
@@ -50,8 +54,11 @@ class GraphMember:
         parts += [plain.then("ReduceMean", [0])] if blocks.unadapted else []
         return GraphOps().joined(parts)
 
-    def _adapters(self, tensors: Mapping[str, Weights]) -> dict[str, Weights]:
+    def adapters(self, tensors: Mapping[str, Weights]) -> dict[str, Weights]:
         """B A for each adapter that has moved, which is added to its module's weights."""
+        if basis := self._basis:
+            own = basis.expanded(tensors[f"{self.name}.{ADAPTERS}"], self._architecture.length)
+            return {path: b @ basis.inputs[path] for path, b in own.items() if b.any()}
         model, seed, merged = self._architecture.model, self._architecture.seed, {}
         for path in self._paths:
             if (b := tensors[f"{self.name}.adapter.{path}"]).any():

@@ -1,11 +1,12 @@
 """LoRA with a frozen A. Only B is trained, so averaging is exact and noise enters linearly."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from upstander_detector.model.basis import Basis
 from upstander_detector.model.lora import b_bound, frozen_a
 
 _MOST_VALUES = 25_000_000
@@ -20,7 +21,7 @@ class Adapter:
 
     def __init__(self, target: nn.Linear, a: Tensor) -> None:
         self._a = a.to(target.weight.device)
-        self.b = nn.Parameter(self._a.new_zeros(target.out_features, len(a)))
+        self.b = nn.Parameter(self._a.new_zeros(target.out_features, len(a)), False)
         self.bound = b_bound(a.numpy())
         self.on = True
         target.register_forward_hook(lambda _, x, output: output + self(x[0]) if self.on else None)
@@ -30,18 +31,47 @@ class Adapter:
         return self.on and (torch.is_grad_enabled() or bool(self.b.any()))
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        return hidden @ self._a.T @ self.b.T
+        return hidden.float() @ self._a.T @ self.b.mT
+
+
+class RankedAdapters:
+    """An adapter on every linear layer. All their Bs follow from one vector, `weights`."""
+
+    def __init__(self, layers: nn.ModuleList, basis: Basis, length: float) -> None:
+        self._basis, self._length = basis, length
+        targets = {path: m for path, m in layers.named_modules() if isinstance(m, nn.Linear)}
+        self.each = {p: Adapter(targets[p], torch.from_numpy(basis.inputs[p])) for p in basis.paths}
+        self.weights = torch.zeros(len(basis.directions))
+        self._loaded, self._moved = self.weights.clone(), False
+
+    def loaded(self) -> bool:
+        """Whether they now change anything."""
+        if not torch.equal(self.weights, self._loaded):
+            expanded = self._basis.expanded(self.weights.numpy(), self._length)
+            for path, b in expanded.items():
+                self.each[path].b.data.copy_(torch.from_numpy(b))
+            self._loaded, self._moved = (
+                self.weights.clone(),
+                any(b.any() for b in expanded.values()),
+            )
+        return self._moved
+
+    def gradient(self, gradients: Sequence[Tensor]) -> Tensor:
+        """That of `weights`, from those of the Bs in the order of `each`."""
+        by_path = {path: g.cpu().numpy() for path, g in zip(self.each, gradients, strict=True)}
+        return torch.from_numpy(self._basis.projected(by_path, self._length))
 
 
 @contextmanager
 def switched_off(adapters: Collection[Adapter]) -> Iterator[None]:
+    before = [adapter.on for adapter in adapters]
     for adapter in adapters:
         adapter.on = False
     try:
         yield
     finally:
-        for adapter in adapters:
-            adapter.on = True
+        for adapter, on in zip(adapters, before, strict=True):
+            adapter.on = on
 
 
 def adapt(

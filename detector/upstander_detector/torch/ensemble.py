@@ -14,9 +14,10 @@ from upstander_detector.model import architecture as parts
 from upstander_detector.model import change, starters
 from upstander_detector.model.heads import HEADS
 from upstander_detector.model.heads.linear import Head
+from upstander_detector.model.heads.ranked import RankedHead, RankedTrainingHead
 from upstander_detector.model.pooling import Blocks
 from upstander_detector.model.reader import Reader
-from upstander_detector.torch.adapter import Adapter, adapt
+from upstander_detector.torch.adapter import Adapter, RankedAdapters, adapt, switched_off
 from upstander_detector.torch.batches import batch_tokens, in_batches
 from upstander_detector.torch.device import mixed_precision
 from upstander_detector.torch.encoder import Encoder
@@ -28,10 +29,14 @@ from upstander_detector.torch.pooling import Pooling
 class Ensemble:
     """Hold `lock` from `load` until the last use: sites in one process share an instance.
 
-    With `stock`, each member runs by its architecture's own forward pass, in float32.
+    With `stock`, each member runs by its architecture's own forward pass, in float32. With
+    `training`, the head's features are those in which a gradient is clipped.
     """
 
-    def __init__(self, architecture: parts.Architecture, device: torch.device, stock: bool) -> None:
+    def __init__(
+        self, architecture: parts.Architecture, device: torch.device, stock: bool, training: bool
+    ) -> None:
+        self._training = training
         self.architecture, self.device, self.lock = architecture, device, threading.RLock()
         self.members = [self._member(member, stock) for member in architecture.members]
         self.head = head = self._head_type()(
@@ -68,8 +73,12 @@ class Ensemble:
                 held = values.clip(-bound, bound) if bound else self.head.bounded(name, values)
                 self.tensors[name].copy_(torch.from_numpy(held + self._starts.get(name, 0)))
         heads = self.layout.trained("heads")
+        below = vector[heads:]
         self.adapted = bool(vector[heads : self.layout.trained("adapters")].any())
-        self.below_heads = hashlib.sha256(np.ascontiguousarray(vector[heads:]).data).digest()
+        if ranked := [member.ranked for member in self.members if member.ranked]:
+            self.adapted = any([adapters.loaded() for adapters in ranked])  # noqa: C419
+            below = below if self.adapted else below[:0]
+        self.below_heads = hashlib.sha256(np.ascontiguousarray(below).data).digest()
 
     def reset(self) -> None:
         self.load(np.zeros(self.layout.size, np.float32))
@@ -82,7 +91,9 @@ class Ensemble:
     def pooled(self, windows: Sequence[str], first_only: bool = False) -> list[Tensor]:
         """For verdicts. Private training does not batch windows in this way."""
         texts = [self.reader.text(window) for window in windows]
-        with mixed_precision(self.device, self.device.type == "cuda"):
+        first = self.members[0]
+        resting = first.adapters.values() if first_only and first.ranked else ()
+        with mixed_precision(self.device, self.device.type == "cuda"), switched_off(resting):
             return [self._pooled(m, texts) for m in self.members[: 1 if first_only else None]]
 
     def _pooled(self, member: Member, texts: Sequence[str]) -> Tensor:
@@ -104,8 +115,10 @@ class Ensemble:
         first = max(0, len(encoder.layers) - model.adapted_layers)
         # ALBERT runs one layer many times, so an adapter leaves nothing frozen below it.
         cut = first if encoder.depth == len(encoder.layers) else 0
-        adapters: dict[str, Adapter] = {}
-        if self.architecture.adapted_layers:
+        adapters: dict[str, Adapter] | RankedAdapters = {}
+        if basis := self.architecture.adapters_basis(member):
+            adapters, cut = RankedAdapters(encoder.layers, basis, self.architecture.length), 0
+        elif self.architecture.adapted_layers:
             settings = model.rank, model.adapter_scale, self.architecture.seed
             try:
                 adapters = adapt(encoder.layers, first, *settings, member.name)
@@ -122,7 +135,8 @@ class Ensemble:
         return StarterMember if blocks.unadapted else Member
 
     def _head_type(self) -> type[Head]:
-        return HEADS[self.architecture.kind]
+        head = HEADS[self.architecture.kind]
+        return RankedTrainingHead if self._training and head is RankedHead else head
 
     def _reader(self) -> Reader:
         return Reader([member.encoder for member in self.members], self.architecture.rules)

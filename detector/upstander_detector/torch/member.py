@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from upstander_detector.model.basis import ADAPTERS
 from upstander_detector.model.family import is_plain_bert
-from upstander_detector.torch.adapter import Adapter, switched_off
+from upstander_detector.torch.adapter import Adapter, RankedAdapters, switched_off
 from upstander_detector.torch.encoder import Encoder
 from upstander_detector.torch.packed import Packed
 from upstander_detector.torch.packing import Packing
@@ -27,18 +28,21 @@ class Member:
         name: str,
         revision: str,
         encoder: Encoder,
-        adapters: Mapping[str, Adapter],
+        adapters: Mapping[str, Adapter] | RankedAdapters,
         cut: int,
         pooling: Pooling,
         stock: bool,
     ) -> None:
         self.name, self.revision, self.encoder = name, revision, encoder
+        self.ranked = adapters if isinstance(adapters, RankedAdapters) else None
+        adapters = adapters.each if isinstance(adapters, RankedAdapters) else adapters
         self.adapters, self.cut, self.pooling = adapters, cut, pooling
         self.blocks = blocks = pooling.blocks
         plain = is_plain_bert(encoder.network.config.to_dict())
         packs = plain and not stock and encoder.device.type == "cpu"
         self.packed = Packed(encoder.network, encoder.layers, adapters) if packs else None
         precision = "bfloat16" if self.packed and self.packed.bfloat16 else "float32"
+        precision += f" {encoder.device.type}" * (encoder.device.type != "cpu")
         kind = type(pooling).__name__
         self.cache_keys = {
             "pooled": f"{revision} {precision} {kind} {blocks.layers} {blocks.width}",
@@ -46,6 +50,8 @@ class Member:
         }
 
     def tensors(self) -> dict[str, Tensor]:
+        if self.ranked:
+            return {ADAPTERS: self.ranked.weights}
         return {f"adapter.{path}": adapter.b for path, adapter in self.adapters.items()}
 
     def encode(self, tokens: Tokens) -> tuple[Tensor, list[Tensor]]:
@@ -107,7 +113,7 @@ class StarterMember(Member):
         with switched_off(self.adapters.values()):
             pooled, prefixes = super().encode(tokens)
         frozen = self._with_own(pooled, pooled) if self.packed else pooled
-        adapted = any(adapter.b.any() for adapter in self.adapters.values())
+        adapted = any(adapter.on and adapter.b.any() for adapter in self.adapters.values())
         return self.resume(prefixes, frozen) if adapted else frozen, prefixes
 
     def encode_padded(self, tokens: Tokens) -> tuple[Tensor, Tensor]:

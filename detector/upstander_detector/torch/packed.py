@@ -37,7 +37,7 @@ class Packed:
         self._layers = [
             _Layer(
                 [layer.get_submodule(part) for part in parts],
-                [adapters.get(f"{index}.{part}") for part in parts[:3]],
+                [adapters.get(f"{index}.{part}") for part in parts],
                 config.num_attention_heads,
                 self.bfloat16,
             )
@@ -73,7 +73,8 @@ class _Layer:
     ) -> None:
         *attention, merge, self._first_norm, up, down, self._last_norm = parts
         self._linears = (attention, [merge], [up], [down])
-        self._adapters, self._heads, self._bfloat16 = adapters, heads, bfloat16
+        *self._attention, self._merge, _, self._up, self._down, _ = adapters
+        self._heads, self._bfloat16 = heads, bfloat16
 
     @cached_property
     def _products(self) -> list[Product]:
@@ -83,18 +84,24 @@ class _Layer:
     def __call__(self, hidden: Tensor, packing: Packing) -> Tensor:
         project, merge, up, down = self._products
         projected = project(hidden).float()
-        if any(adapter and adapter.active for adapter in self._adapters):
-            parts = zip(projected.chunk(3, 1), self._adapters, strict=True)
-            added = [p + a(hidden) if a else p for p, a in parts]
-            projected = torch.cat(added, 1)
+        if any(adapter and adapter.active for adapter in self._attention):
+            parts = zip(projected.chunk(3, 1), self._attention, strict=True)
+            projected = torch.cat([_adapted(part, hidden, adapter) for part, adapter in parts], 1)
         runs = packing.runs(projected.view(len(hidden), 3, self._heads, -1))
-        hidden = self._first_norm(hidden + merge(packing.pack([_attend(run) for run in runs])))
-        if isinstance(up, Tiled) and isinstance(down, Tiled) and not hidden.requires_grad:
+        attended = packing.pack([_attend(run) for run in runs])
+        hidden = self._first_norm(hidden + _adapted(merge(attended), attended, self._merge))
+        plain = not hidden.requires_grad and not any(a and a.active for a in (self._up, self._down))
+        if isinstance(up, Tiled) and isinstance(down, Tiled) and plain:
             wide = torch.cat([down.tile(up.tile(tile, gelu=True)) for tile in up.tiles(hidden)])
         else:
-            wide = down(nn.functional.gelu(up(hidden)))
+            inner = nn.functional.gelu(_adapted(up(hidden), hidden, self._up))
+            wide = _adapted(down(inner), inner, self._down)
         output: Tensor = self._last_norm(hidden + wide)
         return output
+
+
+def _adapted(output: Tensor, given: Tensor, adapter: Adapter | None) -> Tensor:
+    return output + adapter(given) if adapter and adapter.active else output
 
 
 def _attend(run: Tensor) -> Tensor:

@@ -21,10 +21,13 @@ _TURN_WINDOWS = 32
 
 
 def ensemble_of(
-    architecture: Architecture, device: torch.device | None = None, stock: bool = False
+    architecture: Architecture,
+    device: torch.device | None = None,
+    stock: bool = False,
+    training: bool = False,
 ) -> Ensemble:
     kind = _ENSEMBLES.get(architecture.kind, Ensemble)
-    return kind(architecture, device or best_device(), stock)
+    return kind(architecture, device or best_device(), stock, training)
 
 
 class TorchRuntime:

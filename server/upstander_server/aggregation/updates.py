@@ -26,8 +26,8 @@ def reach(plan: ResolvedPlan, phase: PhaseName, rate: float, size: int) -> float
     if plan.sites_use_adam:
         fastest = max([learning_rate(plan, phase), *plan.training.learning_rates.values()])
         return fastest * plan.steps(phase) * LONGEST_STEP * math.sqrt(size)
-    training = plan.training
-    return rate * plan.privacy.clip * (1 + training.public_examples * training.public_weight)
+    mixes_in = plan.training.public_examples and not plan.model.public_basis
+    return rate * plan.privacy.clip * (1 + mixes_in * plan.training.public_weight)
 
 
 def norm_bound(plan: ResolvedPlan, phase: PhaseName, claim: float, rate: float, size: int) -> float:

@@ -66,7 +66,7 @@ class Checkpoint:
         progress = self.progress
         progress.phase, progress.rounds_in_phase, progress.plateau = phase, 0, Plateau()
         progress.tallies = Tallies()
-        self.optimiser = Optimiser.begin(progress.plan, phase, start)
+        self.optimiser = Optimiser.begin(progress.plan, phase, start, self.optimiser.origin)
         self.screening = _screening(progress, None)
 
     def save(self, folder: Path, new_round: bool = False) -> None:

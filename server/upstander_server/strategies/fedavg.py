@@ -14,6 +14,7 @@ from upstander_common.adam import learning_rate
 from upstander_common.errors import Reason, Rejected
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.plan.layout import Layout
+from upstander_common.plan.newton import Newton
 from upstander_common.wire import messages
 from upstander_common.wire.messages import Ask, Task
 from upstander_server.aggregation.optimiser import Optimiser, step_size
@@ -51,7 +52,8 @@ class FedAvg(Strategy):
 
     def task(self) -> Task:
         rate = step_size(self.plan, self.phase, self._usual_weight())
-        return Task(round=self.round.number, phase=self.phase, step_size=rate)
+        rows = self._usual_weight() * self.plan.model.public_basis
+        return Task(round=self.round.number, phase=self.phase, step_size=rate, rows=rows)
 
     def begin_round(self, number: int) -> None:
         selected = self.selection.choose(self.roster.trainers(), self.phase)
@@ -68,6 +70,7 @@ class FedAvg(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         plan, settings, rate = self.plan, self.plan.federation, self.task().step_size
+        newton = self._newton()
         total, included = Total(plan, self.size), []
         furthest = reach(plan, self.phase, rate, self.size)
 
@@ -99,7 +102,7 @@ class FedAvg(Strategy):
                 self.roster.exclude(node, finding)
                 self.round.excluded.append(node)
                 step -= self._screening.contribution(node)
-            self.optimiser.step(step)
+            self.optimiser.step(step, newton)
         arrays = messages.vector_record(self.optimiser.current) if self.round.applied else None
         return arrays, MetricRecord({"sites": len(included)})
 
@@ -125,7 +128,11 @@ class FedAvg(Strategy):
         if math.isfinite(furthest := reach(plan, self.phase, rate, self.size)):
             self._screening.note(SECURE_SUM, changes.astype(np.float32), furthest, False, False)
         self.round.applied = True
-        self.optimiser.step(changes)
+        self.optimiser.step(changes, self._newton())
+
+    def _newton(self) -> Newton | None:
+        ranked = self.plan.model.public_basis
+        return Newton(self.plan, self.phase, self._usual_weight()) if ranked else None
 
     def _quorate(self, included: Collection[int]) -> bool:
         quorum = math.ceil(self.plan.federation.quorum * len(self.round.selected) - 1e-9)
@@ -154,7 +161,12 @@ class FedAvg(Strategy):
 
     def summary(self) -> None:
         plan, pace = self.plan, f"step size {self.task().step_size:.3g}"
-        if plan.optimiser != "sgd":
+        if newton := self._newton():
+            pace = "Newton steps in a public basis"
+            pace += f", {newton.adapters_share:.0%} of the clip for adapters" * (
+                self.phase != "heads"
+            )
+        elif plan.optimiser != "sgd":
             pace = f"{plan.optimiser} at {learning_rate(plan, self.phase):g}"
         log.info(
             "Training the %s phase with %s: %s rounds, %s values in an update, %s.",

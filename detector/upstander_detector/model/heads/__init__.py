@@ -7,9 +7,11 @@ from upstander_detector.model.architecture import Kind
 from upstander_detector.model.heads.corrected import CorrectedHead, StartersHead
 from upstander_detector.model.heads.judged import JudgedHead
 from upstander_detector.model.heads.linear import Head
+from upstander_detector.model.heads.ranked import RankedHead
 
 HEADS: dict[Kind, type[Head]] = {
     "untrained": StartersHead,
+    "ranked": RankedHead,
     "starters": CorrectedHead,
     "first_starter": CorrectedHead,
     "plain": Head,

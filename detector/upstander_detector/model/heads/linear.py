@@ -7,6 +7,7 @@ from operator import add
 
 import numpy as np
 
+from upstander_common.plan.newton import BIAS_FEATURE
 from upstander_detector.model.architecture import Architecture
 from upstander_detector.model.ops import Array, Ops, Weights, filled
 from upstander_detector.model.pooling import Blocks
@@ -15,8 +16,6 @@ Shapes = dict[str, tuple[int, ...]]
 
 # How far a weight may be from where it starts. Training does not reach these.
 _HEAD_BOUND, _USUAL_BOUND = 200.0, 1000.0
-# The bias is the weight of a constant feature. At 1 it would take half of every clip.
-_CONSTANT = 0.2
 
 
 class Head:
@@ -90,14 +89,13 @@ class Head:
         return []
 
     def _features(self, member: int, centred: Array) -> Array:
-        """At this length, the number of members does not change the length of a gradient."""
-        sizes, length = self.blocks[member].sizes, math.sqrt(len(self.names))
+        sizes, length = self.blocks[member].sizes, self.architecture.length
         whole, start, parts = math.hypot(*(weight for _, weight in sizes)), 0, []
         for number, (width, weight) in enumerate(sizes):
             block = self._whitened(member, number, centred[:, start : start + width])
             parts.append(self.ops.unit(block) * (length * weight / whole))
             start += width
-        return self.ops.joined([*parts, filled(self.ops, centred, [length * _CONSTANT])])
+        return self.ops.joined([*parts, filled(self.ops, centred, [length * BIAS_FEATURE])])
 
     def _whitened(self, member: int, number: int, block: Array) -> Array:
         return block

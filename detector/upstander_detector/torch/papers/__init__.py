@@ -41,8 +41,10 @@ class TunedMember(Member):
 class PaperEnsemble(Ensemble):
     """Some of its weights do not start at zero, and its vector holds their change."""
 
-    def __init__(self, architecture: parts.Architecture, device: torch.device, stock: bool) -> None:
-        super().__init__(architecture, device, stock)
+    def __init__(
+        self, architecture: parts.Architecture, device: torch.device, stock: bool, training: bool
+    ) -> None:
+        super().__init__(architecture, device, stock, training)
         self._starts = self.layout.split(self.values())
 
     def load(self, vector: Vector) -> None:
