@@ -5,7 +5,7 @@ READY := .venv/.installed
 TORCH ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo default || echo cpu)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test deployment quick lint install wire engine
+.PHONY: demo test deployment quick lint install wire engine gpu
 
 demo: $(READY)
 	$(BIN)/upstander demo
@@ -31,6 +31,10 @@ install: $(READY)
 # Builds the images and runs the compose files on a Docker engine of its own. It needs root, on Debian.
 engine: $(READY)
 	$(BIN)/python -m tests.engine
+
+# Checks the clip on a real GPU, and times a private step there beside Opacus.
+gpu: $(READY)
+	$(BIN)/python -m benchmarks.gpu
 
 # After a change to wire.proto.
 wire: $(READY)

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import federation
 from benchmarks.peers.stack import private_steps
-from benchmarks.timing import apart, matmul_peak, peak_megabytes, ratios, spread
+from benchmarks.timing import apart, peak_megabytes, ratios, spread
 from upstander.provision.draft import Draft
 from upstander.provision.folders import provision
 from upstander.provision.resolve import resolve
@@ -23,19 +23,15 @@ from upstander.simulation.processes import free_port
 from upstander_client.privacy.mechanism import Mechanism
 from upstander_client.recipes import compile_recipe
 from upstander_client.recipes.schedule import Schedule
-from upstander_client.training.cache import FeatureCache
-from upstander_client.training.shard import Shard
-from upstander_common.plan import ResolvedPlan
 from upstander_common.wire.messages import Task
 from upstander_detector.files.clean import Example, clean
 from upstander_detector.files.split import write_csv
 from upstander_detector.files.table import Table
-from upstander_detector.torch.ensemble import Ensemble
 
 Batches = Sequence[Sequence[Example]]
 
 _BATCH = 32
-_ONE_STEP = ("training.public_examples=false", "training.adapters.sample_rate=1")
+_ONE_STEP = ("training.adapters.sample_rate=1", "training.adapters.local_steps=1")
 
 
 def whole_federation(data: Path, out: Path, options: list[str], steps: int) -> dict[str, Any]:
@@ -57,17 +53,17 @@ def whole_federation(data: Path, out: Path, options: list[str], steps: int) -> d
 
 
 def training_step(data: Path, steps: int) -> dict[str, Any]:
-    batches = _batches(_examples(data), steps + 1)
+    return step_beside_opacus(_examples(data), steps)
+
+
+def step_beside_opacus(examples: Sequence[Example], steps: int) -> dict[str, Any]:
+    batches = _batches(examples, steps + 1)
     theirs, their_memory = _peer_steps(batches)
-    timings, memory = apart(_our_steps, batches)
-    once, private, off, unclipped, work = zip(*timings[1:], strict=True)
+    (_, *ours), memory = apart(_our_steps, batches)
     return {
-        "messages_a_second": spread(_BATCH / s for s in once),
+        "messages_a_second": spread(_BATCH / s for s in ours),
         "peer_messages_a_second": spread(_BATCH / s for s in theirs),
-        "times_faster": ratios(theirs, once),
-        "private_over_off": ratios(private, off),
-        "private_over_unclipped_adam": ratios(private, unclipped),
-        "share_of_matmul_peak": sum(work) / sum(once) / 1e9 / matmul_peak(),
+        "times_faster": ratios(theirs, ours),
         "megabytes": memory,
         "peer_megabytes": their_memory,
     }
@@ -91,48 +87,23 @@ def _batches(examples: Sequence[Example], count: int) -> Batches:
 
 
 def _peer_steps(batches: Batches) -> tuple[list[float], int]:
-    plan = Draft.load("classic").plan()
+    plan = Draft.load().plan()
     rows = [[(e.text, plan.model.labels.index(e.label)) for e in batch] for batch in batches]
     seconds, memory = apart(private_steps, plan, rows)
     return seconds[1:], memory
 
 
-def _our_steps(batches: Batches) -> Iterator[tuple[float, ...]]:
-    """For each batch: one private step, as the peer gets one. Then, to tell small gaps from
-    chance, the best of three with privacy, with it off, and with no clip either.
-    """
-    ordinary = ("privacy.mode=off", "training.optimiser=adam", f"training.batch_size={_BATCH}")
-    settings = ((), ("privacy.mode=off",), ordinary)
-    plans = [
-        resolve(Draft.load("classic", overrides=[*_ONE_STEP, *extra]).plan()) for extra in settings
-    ]
-    recipe, task = compile_recipe(plans[0]), Task(phase="adapters")
-    ensemble = recipe.ensemble
-    vector = np.random.default_rng(0).normal(0, 0.1, ensemble.layout.size).astype(np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        cache = FeatureCache(Path(folder, "features.sqlite"))
-        for batch in batches:
-            shard = recipe.shard(batch, cache)
-
-            def timed(plan: ResolvedPlan, shard: Shard = shard) -> float:
-                schedule = Schedule(plan, recipe, task, np.array([float(_BATCH)]))
-                started = time.perf_counter()
-                schedule.update(Mechanism.for_experiment(plan, bytes(32)), lambda: shard, vector)
-                return time.perf_counter() - started
-
-            tries = np.array([[timed(plan) for plan in plans] for _ in range(3)])
-            work = _step_flops(ensemble) * int(shard.features.lengths.sum())
-            yield (float(tries[0, 0]), *tries.min(0).tolist(), work)
-
-
-def _step_flops(ensemble: Ensemble) -> float:
-    """For one token: forward and back through the adapted layers, less the first's projections."""
-    total = 0.0
-    for member in ensemble.members:
-        encoder = member.encoder
-        adapted = encoder.cost * (1 - member.cut / encoder.depth)
-        total += 2 * (2 * adapted - 3 * encoder.widths[member.cut] ** 2)
-    return total
+def _our_steps(batches: Batches) -> Iterator[float]:
+    """One private step on the adapters of the default plan, for each batch."""
+    plan = resolve(Draft.load(overrides=_ONE_STEP).plan())
+    recipe, task = compile_recipe(plan), Task(phase="adapters", rows=10_000)
+    vector = np.random.default_rng(0).normal(0, 0.1, recipe.ensemble.layout.size).astype(np.float32)
+    for batch in batches:
+        shard = recipe.shard(batch)
+        schedule = Schedule(plan, recipe, task, np.array([float(_BATCH)]))
+        started = time.perf_counter()
+        schedule.update(Mechanism.for_experiment(plan, bytes(32)), lambda own=shard: own, vector)
+        yield time.perf_counter() - started
 
 
 def _one_client(examples: Sequence[Example]) -> dict[str, float]:

@@ -132,9 +132,7 @@ def ranked_starters(tmp_path_factory, members):
     from upstander.starter.geometry import write_geometry
 
     root, texts = tmp_path_factory.mktemp("ranked"), [text for text, _ in messages(200, seed=9)]
-    folders = [
-        save_starter(root / name, member) for name, member in zip("ab", members, strict=True)
-    ]
+    folders = [save_starter(root / f"tiny-{n}", member, n) for n, member in enumerate(members)]
     for folder in folders:
         write_geometry(folder, texts)
         write_basis(folder, texts, torch.device("cpu"))

@@ -36,7 +36,7 @@ def save_encoder(folder, kind, **changes):
     return folder
 
 
-def save_starter(folder, member):
+def save_starter(folder, member, seed=0):
     """With a random head."""
     import torch
 
@@ -44,7 +44,7 @@ def save_starter(folder, member):
     from upstander_detector.model.hub import locate
 
     folder.mkdir()
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     change.write(folder / starters.WEIGHTS, {}, torch.nn.Linear(32, len(starters.OUTPUTS)))
     _, revision = locate(member, None)
     manifest = starters.Manifest(

@@ -13,28 +13,23 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 
 from upstander_common.plan import Plan
+from upstander_detector.model import starters
 from upstander_detector.model.hub import locate
+from upstander_detector.torch.device import best_device
 
 Batch = Sequence[tuple[str, int]]
 
 
 class PeftEnsemble(nn.Module):
-    """The same layers are adapted at the same rank, and A is frozen here too."""
+    """Every linear layer is adapted, at the rank of our basis, and A is frozen here too."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self.tokenisers, self.networks, self.heads = [], nn.ModuleList(), nn.ModuleList()
         for folder in _folders(plan):
             network = transformers.AutoModel.from_pretrained(folder)
-            depth, distilled = (
-                network.config.num_hidden_layers,
-                "distil" in network.config.model_type,
-            )
-            lora = LoraConfig(
-                r=plan.model.rank,
-                target_modules=["q_lin", "v_lin"] if distilled else ["query", "value"],
-                layers_to_transform=list(range(depth - plan.model.adapted_layers, depth)),
-            )
+            linear = (n for n, m in network.named_modules() if isinstance(m, nn.Linear))
+            lora = LoraConfig(r=4, target_modules=[n for n in linear if ".layer." in n])
             self.tokenisers.append(transformers.AutoTokenizer.from_pretrained(folder))
             self.networks.append(get_peft_model(network, lora))
             self.heads.append(nn.Linear(network.config.hidden_size, len(plan.model.labels)))
@@ -48,7 +43,7 @@ class PeftEnsemble(nn.Module):
         ):
             batch = tokeniser(
                 texts, padding=True, truncation=True, max_length=128, return_tensors="pt"
-            )
+            ).to(head.weight.device)
             mask = batch["attention_mask"]
             states = network(input_ids=batch["input_ids"], attention_mask=mask).last_hidden_state
             logits.append(head((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)))
@@ -58,7 +53,8 @@ class PeftEnsemble(nn.Module):
 def private_steps(plan: Plan, batches: Sequence[Batch]) -> Iterator[float]:
     """Each step's seconds. Dropout is off, as it is on our side."""
     warnings.filterwarnings("ignore", "Full backward hook")
-    model = GradSampleModule(PeftEnsemble(plan)).train()
+    device = best_device()
+    model = GradSampleModule(PeftEnsemble(plan).to(device)).train()
     for module in model.modules():
         for name in ("p", "dropout", "dropout_prob"):
             if isinstance(getattr(module, name, None), float):
@@ -72,12 +68,14 @@ def private_steps(plan: Plan, batches: Sequence[Batch]) -> Iterator[float]:
     for batch in batches:
         started, (texts, labels) = time.perf_counter(), zip(*batch, strict=True)
         optimiser.zero_grad()
-        nn.functional.cross_entropy(model(list(texts)), torch.tensor(labels)).backward()
+        nn.functional.cross_entropy(model(list(texts)), torch.tensor(labels).to(device)).backward()
         optimiser.step()
+        optimiser.params[0].cpu()  # A GPU has finished only when its result is here.
         yield time.perf_counter() - started
 
 
 def _folders(plan: Plan) -> list[Path]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return [locate(name, plan.model.revisions.get(name))[0] for name in plan.model.members]
+    members = starters.expanded(plan.model.members)
+    return [locate(*starters.pretrained(name, pin))[0] for name, pin in members.items()]

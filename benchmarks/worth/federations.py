@@ -1,8 +1,7 @@
-"""One federation of the study, with the default plan, and each judged site's AUC of harm."""
+"""The study's federations, with the default plan, and each judged site's AUC of harm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
 
 CORPORA = ("davidson", "hatexplain", "mendeley")
-MIXED = "mixed"
 MODELS = ("starter", "alone", "federated", "personal", "pooled")
 
 _NAMES = {
@@ -24,92 +22,68 @@ _NAMES = {
     "hatexplain": {"hatespeech": "hate", "offensive": "abusive", "normal": "none"},
     "mendeley": {"0": "none", "1": "insult"},
 }
+_DEALT, _MOST_WORDS = 5400, 70
 # As at a real site, though here the held-out rows are not scored.
 _HELD_OUT = 0.1
 
 
 @dataclass(frozen=True)
 class Cell:
-    """In the `mixed` corpus, sites take turns among the three, and each keeps its own labels."""
+    """With `abuse`, the sites' messages are thinned until that percentage is harmful."""
 
-    corpus: str
     sites: int
     rows: int
     mode: str
-    epsilon: float
+    abuse: int
     seed: int
 
 
-def measure(
-    cell: Cell,
-    data: Path,
-    features: FeatureCache,
-    judged: int,
-    tested: int,
-    settings: Sequence[str],
-) -> list[dict[str, float]] | None:
-    """None if the corpus is too small to fill the sites."""
-    names = CORPORA if cell.corpus == MIXED else (cell.corpus,)
-    sites, tests = [], []
-    for number in range(cell.sites):
-        name, turn = names[number % len(names)], number // len(names)
-        train, test = _corpus(data, name, cell.seed)
-        if len(rows := train[turn * cell.rows : (turn + 1) * cell.rows]) < cell.rows:
-            return None
-        trained = _renamed(name, rows[: round(cell.rows * (1 - _HELD_OUT))])
-        sites.append(SiteData(trained, [], tuple(sorted(set(_NAMES[name].values())))))
-        tests.append(_renamed(name, test[:tested]))
-    labels = sorted({label for site in sites for label in site.labels})
-    chosen = (f"privacy.mode={cell.mode}", f"privacy.epsilon={cell.epsilon}", f"seed={cell.seed}")
-    draft = Draft.load(overrides=(*chosen, f"model.labels={labels}", *settings))
-    plan = draft.with_sites(cell.sites, "the study").plan()
-    corpus = [e for rows in (*(site.trained for site in sites), *tests[: len(names)]) for e in rows]
-    experiment = Experiment(corpus, features)
-    shards, own = [site.trained for site in sites], [site.labels for site in sites]
-    outcome = experiment.run(plan, shards, [], labels=own)
-    weights, rivals = outcome.weights, Rivals(experiment, outcome.plan)
-    shared = {
-        "starter": rivals.starter(),
-        "federated": rivals.federated(weights),
-        "pooled": rivals.alone(sites),
-    }
+class Corpus:
+    """Each seed deals the same rows anew, so that they are encoded once."""
 
-    def auc(scorer: Scorer | None, site: SiteData, test: Examples) -> float:
-        assert scorer is not None
-        return float(rivals.figures(scorer(test), rivals.targets(test, site.labels))["auc"])
+    def __init__(self, name: str, data: Path, cache: FeatureCache, tested: int) -> None:
+        split, parts = Data(name).read(data, whole=True), (Examples(), Examples())
+        for example in split.train + split.val + split.test:
+            if example.text.count(" ") < _MOST_WORDS:
+                row = example.row.relabelled(*(_NAMES[name][n] for n in sorted(example.labels)))
+                # No setting was chosen on the second part.
+                parts[open_position(example.identity) >= 0.85].append(Example(row, example.text, 1))
+        shuffled = (sorted(part, key=lambda e: open_position(f"{name} {e.unit}")) for part in parts)
+        self._train, self._test = (part[:n] for part, n in zip(shuffled, (_DEALT, tested), strict=True))
+        self._labels = tuple(sorted(set(_NAMES[name].values())))
+        self._experiment = Experiment([*self._train, *self._test], cache)
+        self._rivals: Rivals | None = None
 
-    found = []
-    for site, test in list(zip(sites, tests, strict=True))[:judged]:
-        scorers = shared | {
-            "alone": rivals.alone([site]),
-            "personal": rivals.personal(site, weights),
-        }
-        found.append({model: auc(scorers[model], site, test) for model in MODELS})
-    return found
+    def measure(self, cell: Cell, judged: int, settings: Sequence[str]) -> list[dict[str, float]]:
+        rows, sites = self._dealt(cell), list[SiteData]()
+        for part in np.array_split(np.arange(len(rows)), cell.sites):
+            sites.append(SiteData([rows[i] for i in part], [], self._labels))
+        chosen = f"privacy.mode={cell.mode}", f"seed={cell.seed}", f"model.labels={[*self._labels]}"
+        plan = Draft.load(overrides=(*chosen, *settings)).with_sites(cell.sites, "the study").plan()
+        outcome = self._experiment.run(plan, [site.trained for site in sites], [])
+        rivals = self._rivals = Rivals(self._experiment, outcome.plan, like=self._rivals)
 
+        def auc(scorer: Scorer | None) -> float:
+            assert scorer is not None
+            return float(rivals.figures(scorer(self._test), rivals.targets(self._test))["auc"])
 
-def summary(sites: Sequence[dict[str, float]]) -> dict[str, float]:
-    return {model: float(np.mean([site[model] for site in sites])) for model in MODELS}
+        shared = {"starter": auc(rivals.starter()), "pooled": auc(rivals.alone(sites))}
+        shared["federated"] = auc(rivals.federated(outcome.weights))
+        return [
+            shared
+            | {"alone": auc(rivals.alone([site]))}
+            | {"personal": auc(rivals.personal(site, outcome.weights))}
+            for site in sites[:judged]
+        ]
 
-
-def _corpus(data: Path, name: str, seed: int) -> tuple[Examples, Examples]:
-    """Each seed deals the same 6,000 rows anew, so that they are encoded once."""
-    train, test = _parts(data, name)
-    first = np.random.default_rng(seed).permutation(min(len(train), 6000))
-    return [*(train[i] for i in first), *train[len(first) :]], test
-
-
-@cache
-def _parts(data: Path, name: str) -> tuple[Examples, Examples]:
-    """No setting was chosen on the test rows."""
-    split, parts = Data(name).read(data, whole=True), (Examples(), Examples())
-    for example in split.train + split.val + split.test:
-        parts[open_position(example.identity) >= 0.85].append(example)
-    return parts
-
-
-def _renamed(name: str, examples: Examples) -> Examples:
-    rows = (
-        e.row.relabelled(*(_NAMES[name][label] for label in sorted(e.labels))) for e in examples
-    )
-    return [Example(row, example.text) for row, example in zip(rows, examples, strict=True)]
+    def _dealt(self, cell: Cell) -> Examples:
+        dice, count = np.random.default_rng(cell.seed), round(cell.sites * cell.rows * (1 - _HELD_OUT))
+        rows = [self._train[i] for i in dice.permutation(len(self._train))]
+        if cell.abuse:
+            harmful = round(count * cell.abuse / 100)
+            calm, others = ([e for e in rows if (e.label == "none") == side] for side in (True, False))
+            rows = others[:harmful] + calm[: count - harmful]
+            rows = [rows[i] for i in dice.permutation(len(rows))]
+        if len(rows) < count:
+            raise SystemExit(f"A corpus has too few rows for {cell}.")
+        return rows[:count]

@@ -46,6 +46,12 @@ def test_the_override_gives_the_clients_a_gpu_and_a_cuda_build(config):
     found = config(DEMO, GPU)["services"]
     assert found["provision"]["build"]["args"] == {"DEVICE": "cuda"}
     assert [name for name in sorted(found) if found[name].get("deploy")] == ["public-site", *SITES]
+    override = DEPLOY / "docker-compose.client-gpu.yml"
+    (client,) = config(CLIENT, override, SITE="/a", DATA_DIR="/b")["services"].values()
+    assert (client["build"]["args"], bool(client["deploy"])) == ({"DEVICE": "cuda"}, True)
+    for service in (client, found["site-01"]):
+        assert service["environment"]["UPSTANDER_DEVICE"] == "cuda"
+        assert service["image"] == found["provision"]["image"] != "upstander-client"
 
 
 @pytest.mark.parametrize("file", [DEMO, CLIENT, SERVE], ids=lambda file: file.name)

@@ -10,12 +10,9 @@ from upstander_detector.sentences.bundled import bundled_examples
 SETTINGS = (
     "federation.clients=3",
     "federation.participation=1",
-    "federation.rounds=40",
     "federation.alpha=5",
     "privacy.epsilon=8",
     "training.public_examples=false",
-    "training.heads.max_drift=3",
-    "training.heads.fade_above=0.01",
     "evaluation.holdout=0.2",
 )
 _HELD_OUT = 0.12

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from upstander_client.privacy.query import Values
+from upstander_client.training.batched import BatchedGradients
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.features import Encoders, Features, Progress
 from upstander_client.training.gradients import Gradients, LinearGradients
@@ -133,6 +134,9 @@ class Recipe:
             readers = [names.index(name.partition(".")[0]) for name in heads]
             return LinearGradients(heads, self._loss(phase), False, members=readers)
         tensors = self._tensors("head", "adapter", "weights")
+        members, model = self.ensemble.members, self.plan.model
+        if members[0].encoder.fixed and model.tuning == "adapters" and model.head != "gbls":
+            return BatchedGradients(tensors, self._loss(phase), True, members=members)
         return Gradients(tensors, self._loss(phase), below_heads=True)
 
     def _tensors(self, *parts: str) -> dict[str, Tensor]:

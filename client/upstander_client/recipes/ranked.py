@@ -19,7 +19,7 @@ class RankedRecipe(DefaultRecipe):
     def _encoders(self) -> Encoders:
         """On a processor, 8 bits are three times as fast, and are what a verdict will use."""
         architecture = self.ensemble.architecture
-        if self.ensemble.device.type != "cpu":
+        if self.ensemble.members[0].encoder.fixed:
             return {}
         runtimes = {
             member.name: frozen_member(architecture, member) for member in architecture.members

@@ -1,7 +1,7 @@
 """What the heads read for each of a site's windows, with no layer run twice for the same result.
 
-Guarantee: with `alone`, all that is stored was computed from one window by itself. In a batch, a
-window's last bits depend on the batch's shape, and a server can choose weights that magnify them.
+Guarantee: with `alone`, all that is stored was computed from one window by itself, or in a batch of
+a fixed shape. A window's last bits depend on that shape, and hostile weights can magnify them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from torch import Tensor
 from upstander_client.training.cache import FeatureCache
 from upstander_client.training.rows import Indices, Rows
 from upstander_detector.model.compute import may_round
-from upstander_detector.torch.batches import batch_tokens, in_batches
+from upstander_detector.torch.batches import Batch, by_length, in_fixed_shapes
 from upstander_detector.torch.ensemble import Ensemble
 from upstander_detector.torch.member import Member
 
@@ -49,7 +49,8 @@ class Features:
         progress: Progress,
         encoders: Encoders,
     ) -> None:
-        self._ensemble, self._cache, self._prefixes = ensemble, cache, prefixes
+        self._fixed = ensemble.members[0].encoder.fixed
+        self._ensemble, self._cache, self._prefixes = ensemble, cache, prefixes and not self._fixed
         self._adapts, self._alone, self._encoders = adapts, alone, encoders
         self._texts = [ensemble.reader.text(window) for window in windows]
         self._extras = ensemble.extras(windows)
@@ -65,15 +66,20 @@ class Features:
     @cached_property
     def lengths(self) -> Indices:
         """In the first member's tokens."""
-        member, every = self._ensemble.members[0], blocks(np.arange(len(self)))
-        return np.array([len(row) for b in every for row in self._tokens(member, b)], np.int64)
+        return self._lengths_for(self._ensemble.members[0])
+
+    def batches(self, windows: Indices) -> Iterator[Batch]:
+        """Of positions in `windows`."""
+        if self._fixed:
+            return in_fixed_shapes(self._every_length[windows].tolist())
+        return by_length(self.lengths[windows].tolist(), self._alone)
 
     def frozen(self, windows: Indices) -> list[Tensor]:
         """Each member's pooled states before any training. This may reset the ensemble."""
         return [rows[windows] for rows in self._frozen]
 
     @torch.no_grad()
-    def kept(self, windows: Indices) -> list[Tensor]:
+    def kept(self, windows: Indices, device: torch.device | None = None) -> list[Tensor]:
         """The heads' inputs, worked out once for as long as all below the heads stays the same."""
         ensemble = self._ensemble
         if self._inputs_for != ensemble.below_heads:
@@ -81,11 +87,13 @@ class Features:
         for block in blocks(windows[self._stale[windows]]):
             fresh = self._batched(block, lambda b: torch.cat(self.fresh(b, ensemble.adapted), 1))
             self._inputs[block], self._stale[block] = fresh, False
-        return list(self._inputs[windows].to(ensemble.device).split(ensemble.input_widths, 1))
+        return list(
+            self._inputs[windows].to(device or ensemble.device).split(ensemble.input_widths, 1)
+        )
 
     def fresh(self, windows: Indices, adapted: bool = True) -> list[Tensor]:
         """The heads' inputs by way of all that is trained, so that gradients can reach it. These
-        windows make one batch, so private training gives one at a time.
+        windows make one batch, so private training gives one of `batches`.
         """
         extras = [extra[torch.from_numpy(windows)] for extra in self._extras]
         return self._ensemble.head.inputs([*self._pooled(windows, adapted), *extras])
@@ -95,7 +103,9 @@ class Features:
         if not (adapted and self._adapts):
             return frozen
         return [
-            member.resume(self._prefixes_of(member, windows), states)
+            member.adapted(self._tokens(member, windows), states)
+            if self._fixed
+            else member.resume(self._prefixes_of(member, windows), states)
             for member, states in zip(self._ensemble.members, frozen, strict=True)
         ]
 
@@ -119,14 +129,14 @@ class Features:
         done, total = 0, int(self.lengths.sum()) * sum(member.encoder.cost for member in members)
         for member, frozen in zip(members, self._frozen, strict=True):
             # In order of length, so that each shape's kernels are set up once.
-            for block in blocks(self.lengths.argsort(), _CACHED_AT_ONCE):
+            for block in blocks(self.lengths.argsort(), _BLOCK if self._fixed else _CACHED_AT_ONCE):
                 frozen[block] = self._encoded(member, block)
                 done += int(self.lengths[block].sum()) * member.encoder.cost
                 progress(done / total)
 
     @torch.no_grad()
     def _encoded(self, member: Member, block: Indices) -> Tensor:
-        cache, found, new = self._cache, {}, list[tuple[str, Tensor, Tensor | None]]()
+        cache, found, new = self._cache, {}, dict[int, tuple[str, Tensor, Tensor | None]]()
         for i in block:
             for key in self._keys(i):
                 usable = not self._prefixes or cache.has_prefix(member, key)
@@ -139,26 +149,30 @@ class Features:
                 pooled = torch.from_numpy(quick([self._texts[i] for i in batch]))
             else:
                 pooled, prefixes = member.encode(self._tokens(member, batch))
+            pooled = pooled.cpu()
             for i, row, prefix in zip(batch, pooled, prefixes, strict=True):
-                new.append((self._keys(i)[-1], row, prefix if self._prefixes else None))
-            return pooled.cpu()
+                new[i] = self._keys(i)[-1], row, prefix if self._prefixes else None
+            return pooled
 
         if len(missing := np.array([i for i in block if i not in found], np.int64)):
             rows = encode(missing) if self._encoders else self._batched(missing, encode)
             found |= zip(missing, rows, strict=True)
-            cache.put(member, new)
+            cache.put(member, new.values())
         return torch.stack([found[i] for i in block])
 
     def _batched(self, windows: Indices, rows_of: Callable[[Indices], Tensor]) -> Tensor:
-        tokens = 0 if self._alone else batch_tokens(self._ensemble.device)
         rows: dict[int, Tensor] = {}
-
-        def work(places: list[int]) -> Iterator[tuple[int, Tensor]]:
-            return zip(places, rows_of(windows[places]), strict=True)
-
-        for done in in_batches(self.lengths[windows].tolist(), tokens, work):
-            rows.update(done)
+        for places, count in self.batches(windows):
+            rows.update(zip(places[:count], rows_of(windows[places]), strict=False))
         return torch.stack([rows[place] for place in range(len(windows))])
+
+    @cached_property
+    def _every_length(self) -> Indices:
+        return np.column_stack([self._lengths_for(member) for member in self._ensemble.members])
+
+    def _lengths_for(self, member: Member) -> Indices:
+        every = blocks(np.arange(len(self)))
+        return np.array([len(row) for b in every for row in self._tokens(member, b)], np.int64)
 
     def _keys(self, window: int) -> list[str]:
         """What came out of a batch is never taken for what was computed alone."""

@@ -101,7 +101,7 @@ class LinearGradients(Gradients):
     def _parts(
         self, heads: Sequence[Tensor], shard: Shard, examples: Indices
     ) -> list[tuple[Matrix, Matrix]]:
-        kept = shard.features.kept(shard.deciding_windows(examples))
+        kept = shard.features.kept(shard.deciding_windows(examples), torch.device("cpu"))
         *inputs, evidence = (_on_grid(values, _INPUT_GRID) for values in kept)
         by_member = dict(zip(self.members, heads, strict=True))
         opinions = [(x @ by_member[i].T).requires_grad_() for i, x in enumerate(inputs)]

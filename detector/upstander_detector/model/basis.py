@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from upstander_common.disk import write_atomically
-from upstander_detector.model.ops import Array, Weights
+from upstander_detector.model.ops import Weights
 
 BASIS = "basis.safetensors"
 ADAPTERS = "adapter.directions"
@@ -65,11 +65,6 @@ class Basis:
         moved = np.sqrt(np.square(weights).mean()) >= _NEGLIGIBLE
         small = (moved * weights @ self.directions).reshape(len(self.paths), *self._small)
         return {path: self.outputs[path] @ c for path, c in zip(self.paths, small, strict=True)}
-
-    def projected(self, gradients: Mapping[str, Array], length: float) -> Weights:
-        """From the gradient of each layer's B, or of a batch of them, to that of the weights."""
-        small = np.stack([self.outputs[path].T @ gradients[path] for path in self.paths], -3)
-        return length * small.reshape(*small.shape[:-3], -1) @ self.directions.T
 
     @property
     def _small(self) -> tuple[int, int]:

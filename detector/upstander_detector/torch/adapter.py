@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -57,9 +58,32 @@ class RankedAdapters:
         return self._moved
 
     def gradient(self, gradients: Sequence[Tensor]) -> Tensor:
-        """That of `weights`, from those of the Bs in the order of `each`."""
-        by_path = {path: g.cpu().numpy() for path, g in zip(self.each, gradients, strict=True)}
-        return torch.from_numpy(self._basis.projected(by_path, self._length))
+        """That of `weights`, from those of the Bs in the order of `each`, or a batch of them."""
+        outputs, directions = self._transposed
+        small = torch.stack([u @ g for u, g in zip(outputs, gradients, strict=True)], -3)
+        return self._length * small.flatten(-3) @ directions
+
+    @cached_property
+    def _transposed(self) -> tuple[list[Tensor], Tensor]:
+        basis, device = self._basis, next(iter(self.each.values())).b.device
+        *outputs, directions = (
+            torch.from_numpy(matrix.T).to(device)
+            for matrix in (*map(basis.outputs.__getitem__, self.each), basis.directions)
+        )
+        return outputs, directions
+
+
+@contextmanager
+def one_for_each_row(adapters: Sequence[Adapter], rows: int) -> Iterator[list[Tensor]]:
+    """Each row of a batch then passes through its own copy of each B. Yields those copies."""
+    shared = [adapter.b for adapter in adapters]
+    for adapter in adapters:
+        adapter.b = nn.Parameter(adapter.b.expand(rows, -1, -1))
+    try:
+        yield [adapter.b for adapter in adapters]
+    finally:
+        for adapter, b in zip(adapters, shared, strict=True):
+            adapter.b = b
 
 
 @contextmanager

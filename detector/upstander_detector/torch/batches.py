@@ -1,42 +1,44 @@
-"""How many messages go through a member at once."""
+"""Which messages go through a member together."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-import torch
+# On a processor a larger batch only falls out of the cache.
+_PACKED_TOKENS, _FIXED_TOKENS = 1536, 4096
+_NARROWEST = 16
 
-from upstander_common.errors import UpstanderError
-from upstander_detector.model.compute import is_out_of_memory
-
-Result = TypeVar("Result")
-
-# On a CPU a larger batch only falls out of the cache.
-_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32_768}
+Batch = tuple[list[int], int]
+"""Positions, and how many of the first of them count. The rest only fill the batch."""
 
 
-def batch_tokens(device: torch.device) -> int:
-    return _TOKENS[device.type]
-
-
-def in_batches(
-    lengths: Sequence[int], tokens: int, work: Callable[[list[int]], Result]
-) -> Iterator[Result]:
-    """`work` gets positions of similar length. If a GPU runs out of memory, the rest are halved."""
+def by_length(lengths: Sequence[int], alone: bool = False) -> Iterator[Batch]:
     order, done = sorted(range(len(lengths)), key=lengths.__getitem__), 0
     while done < len(order):
         size = 1
-        while done + size < len(order) and (size + 1) * lengths[order[done + size]] <= tokens:
+        while not alone and done + size < len(order):
+            if (size + 1) * lengths[order[done + size]] > _PACKED_TOKENS:
+                break
             size += 1
-        try:
-            result = work(order[done : done + size])
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            if size == 1:
-                raise UpstanderError(
-                    "the GPU has too little free memory for one message. Use --device cpu."
-                ) from error
-            tokens = size * lengths[order[done + size - 1]] // 2
-            continue
+        yield order[done : done + size], size
         done += size
-        yield result
+
+
+def fixed_width(length: int) -> int:
+    """Every row is padded, since a batch with no padding at all would take another kernel."""
+    return max(1 << length.bit_length(), _NARROWEST)
+
+
+def in_fixed_shapes(lengths: Sequence[Sequence[int]]) -> Iterator[Batch]:
+    """`lengths` has each message's length for each member.
+
+    Guarantee: the shape of a message's batch follows from its own lengths alone. So its rounding
+    does not depend on which other messages there are.
+    """
+    groups = defaultdict(list)
+    for place, own in enumerate(lengths):
+        groups[tuple(map(fixed_width, own))].append(place)
+    for widths, places in groups.items():
+        rows = _FIXED_TOKENS // max(widths)
+        for start in range(0, len(places), rows):
+            part = places[start : start + rows]
+            yield part + part[:1] * (rows - len(part)), len(part)

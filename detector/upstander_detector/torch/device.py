@@ -19,7 +19,14 @@ def best_device() -> torch.device:
             f"torch {torch.__version__} finds no {name} device on this machine. "
             "Use --device cpu, or install a build of torch for your GPU."
         )
+    # Otherwise a GPU may round the factors of a float32 product to ten bits.
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
     return torch.device(name)
+
+
+def needs_fixed_shapes(device: torch.device) -> bool:
+    """A processor is quick enough on one message at a time, and a GPU is not."""
+    return device.type != "cpu"
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -33,6 +40,6 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def mixed_precision(device: torch.device, wanted: bool = True) -> AbstractContextManager[object]:
-    """Not for private training: here a message's rounding depends on the rest of its batch."""
+    """Not for private training, which stays in float32 on a GPU."""
     enabled = wanted and has_bfloat16(device)
     return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled)

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from upstander_common.errors import UpstanderError
 from upstander_detector.text.tokens import special_ids, without_typed
+from upstander_detector.torch.batches import fixed_width
+from upstander_detector.torch.device import needs_fixed_shapes
 from upstander_detector.torch.frozen_linear import speed_up
 
 _AS_TEXT = {
@@ -47,7 +49,9 @@ class Encoder:
             raise UpstanderError(f"{folder} is not an encoder such as BERT.")
         self.layers = max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters()))
         self.cost = sum(parameter.numel() for parameter in self.layers.parameters())
-        if frozen:
+        self.fixed = needs_fixed_shapes(device)
+        """Whether a batch is padded to a width that follows from its longest row's length."""
+        if frozen and not self.fixed:
             speed_up(self.layers, device)
         # RoBERTa's positions start at 2.
         positions = getattr(network.config, "max_position_embeddings", max_tokens + 2) - 2
@@ -79,9 +83,12 @@ class Encoder:
     ) -> tuple[list[Tensor], Tensor, Tensor]:
         """Every state, the padded ids and their mask. States before `resume` are void."""
         width, pad = max(map(len, tokens)), self._tokeniser.pad_token_id or 0
+        width = min(fixed_width(width), self.max_tokens + 1) if self.fixed else width
         ids = torch.tensor([[*row, *[pad] * (width - len(row))] for row in tokens])
         mask = torch.arange(width) < torch.tensor([len(row) for row in tokens])[:, None]
         ids, mask = ids.to(self.device), mask.to(self.device)
+        if resume and (short := width - resume[1].shape[1]):
+            resume = resume[0], nn.functional.pad(resume[1], (0, 0, 0, short))
         self._states, self._resume = [], resume
         try:
             output = self.network(input_ids=ids, attention_mask=mask.long())

@@ -18,7 +18,7 @@ from upstander_detector.model.heads.ranked import RankedHead, RankedTrainingHead
 from upstander_detector.model.pooling import Blocks
 from upstander_detector.model.reader import Reader
 from upstander_detector.torch.adapter import Adapter, RankedAdapters, adapt, switched_off
-from upstander_detector.torch.batches import batch_tokens, in_batches
+from upstander_detector.torch.batches import by_length, in_fixed_shapes
 from upstander_detector.torch.device import mixed_precision
 from upstander_detector.torch.encoder import Encoder
 from upstander_detector.torch.member import Member, StarterMember
@@ -89,22 +89,19 @@ class Ensemble:
 
     @torch.no_grad()
     def pooled(self, windows: Sequence[str], first_only: bool = False) -> list[Tensor]:
-        """For verdicts. Private training does not batch windows in this way."""
+        """For verdicts, and never for private training."""
         texts = [self.reader.text(window) for window in windows]
         first = self.members[0]
         resting = first.adapters.values() if first_only and first.ranked else ()
-        with mixed_precision(self.device, self.device.type == "cuda"), switched_off(resting):
+        with mixed_precision(self.device, first.encoder.fixed), switched_off(resting):
             return [self._pooled(m, texts) for m in self.members[: 1 if first_only else None]]
 
     def _pooled(self, member: Member, texts: Sequence[str]) -> Tensor:
         tokens = member.encoder.tokenise(texts)
         pooled = torch.empty(len(texts), member.blocks.width, device=self.device)
-
-        def encode(batch: list[int]) -> None:
-            pooled[batch] = member.encode([tokens[i] for i in batch])[0]
-
-        for _ in in_batches([len(row) for row in tokens], batch_tokens(self.device), encode):
-            pass
+        lengths, fixed = [len(row) for row in tokens], member.encoder.fixed
+        for places, count in in_fixed_shapes([*zip(lengths)]) if fixed else by_length(lengths):
+            pooled[places[:count]] = member.encode([tokens[i] for i in places])[0][:count].float()
         return pooled
 
     def _member(self, member: parts.Member, stock: bool) -> Member:

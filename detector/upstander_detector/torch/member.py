@@ -39,10 +39,10 @@ class Member:
         self.adapters, self.cut, self.pooling = adapters, cut, pooling
         self.blocks = blocks = pooling.blocks
         plain = is_plain_bert(encoder.network.config.to_dict())
-        packs = plain and not stock and encoder.device.type == "cpu"
+        packs = plain and not stock and not encoder.fixed
         self.packed = Packed(encoder.network, encoder.layers, adapters) if packs else None
         precision = "bfloat16" if self.packed and self.packed.bfloat16 else "float32"
-        precision += f" {encoder.device.type}" * (encoder.device.type != "cpu")
+        precision += f" fixed shapes on {encoder.device.type}" * encoder.fixed
         kind = type(pooling).__name__
         self.cache_keys = {
             "pooled": f"{revision} {precision} {kind} {blocks.layers} {blocks.width}",
@@ -80,6 +80,10 @@ class Member:
         states, ids, mask = self.encoder.states(tokens)
         blocks = [self.pooling(i, states[i], ids, mask) for i in self.blocks.layers]
         return torch.cat(blocks, 1).float(), states[self.cut]
+
+    def adapted(self, tokens: Tokens, frozen: Tensor) -> Tensor:
+        """The pooled states again, from the tokens."""
+        return self.encode_padded(tokens)[0]
 
     def resume(self, prefixes: Sequence[Tensor], frozen: Tensor) -> Tensor:
         """The pooled states again, running only the adapted layers. `frozen` has the lower ones."""
@@ -127,6 +131,9 @@ class StarterMember(Member):
 
     def resume(self, prefixes: Sequence[Tensor], frozen: Tensor) -> Tensor:
         return self._with_own(super().resume(prefixes, frozen[:, : -self.blocks.last]), frozen)
+
+    def adapted(self, tokens: Tokens, frozen: Tensor) -> Tensor:
+        return self._with_own(super().encode_padded(tokens)[0], frozen)
 
     def _with_own(self, pooled: Tensor, frozen: Tensor) -> Tensor:
         return torch.cat([pooled, frozen[:, -self.blocks.last :]], 1)

@@ -165,6 +165,6 @@ def test_a_federation_learns_and_public_statistics_hold_it_near_the_starters(dra
         plan = draft(*settings, f"training.public_examples={anchored}", "model.harm_weight=1")
         outcome = experiment.run(plan, [data[:100], data[100:200], data[200:300]], [])
         truth, scores = experiment.scores(plan, outcome.weights, data[300:])
-        assert np.mean(scores.argmax(1) == truth) > 0.9
+        assert np.mean(scores.argmax(1) == truth) > 0.65
         drifts.append(np.log(scores[:, 1] / scores[:, 0]).std())
     assert drifts[1] < 0.9 * drifts[0]

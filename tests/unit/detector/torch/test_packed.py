@@ -5,7 +5,6 @@ from tests.tiny import messages, save_encoder
 from upstander_client.recipes import compile_recipe
 from upstander_common.errors import UpstanderError
 from upstander_detector.model.compute import PRECISION
-from upstander_detector.torch.batches import in_batches
 
 CPU = torch.device("cpu")
 WIDE = {"hidden_size": 256, "num_hidden_layers": 2}
@@ -47,20 +46,3 @@ def test_bfloat16_is_close_to_float32_and_the_same_in_any_batch(tmp_path, make_p
     monkeypatch.setenv(PRECISION, "half")
     with pytest.raises(UpstanderError, match="auto or float32"):
         compile_recipe(plan, CPU)
-
-
-@pytest.mark.parametrize(
-    "error",
-    [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("MPS backend out of memory (")],
-)
-def test_batches_shrink_when_a_gpu_runs_out_of_memory_and_lose_nothing(error):
-    def work(batch):
-        if len(batch) > 6:
-            raise error
-        return batch
-
-    done = list(in_batches([10] * 100, 400, work))
-    assert sorted(place for batch in done for place in batch) == list(range(100))
-    assert max(map(len, done)) == 5
-    with pytest.raises(UpstanderError, match="--device cpu"):
-        list(in_batches([10] * 4, 400, lambda _: work(range(7))))
