@@ -87,11 +87,15 @@ class Probe:
             return _timed(lambda: self._shard_of(self._texts)) / len(self._texts)
 
     def cost(self, kind: Release, weights: Vector) -> Cost:
+        """Adapters that are nearly zero may be skipped, so the cost is taken with all of them on."""
         layout = self._recipe.ensemble.layout
-        key = kind, bool(weights[layout.trained("heads") : layout.trained("adapters")].any())
+        adapters = slice(layout.trained("heads"), layout.trained("adapters"))
+        key = kind, bool(weights[adapters].any())
         if key not in self._costs:
+            tried = np.zeros_like(weights)
+            tried[adapters] = key[1]
             with _failure_is_the_devices():
-                self._costs[key] = self._measured(kind, weights)
+                self._costs[key] = self._measured(kind, tried)
         return self._costs[key]
 
     def _measured(self, kind: Release, weights: Vector) -> Cost:

@@ -11,6 +11,7 @@ from upstander.provision.resolve import resolve
 from upstander.simulation.experiment import Experiment
 from upstander_client.privacy.clip import clipped_sum
 from upstander_client.privacy.mechanism import Mechanism
+from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import compile_recipe
 from upstander_client.recipes.schedule import Schedule
 from upstander_client.training.cache import FeatureCache
@@ -168,3 +169,8 @@ def test_a_federation_learns_and_public_statistics_hold_it_near_the_starters(dra
         assert np.mean(scores.argmax(1) == truth) > 0.65
         drifts.append(np.log(scores[:, 1] / scores[:, 0]).std())
     assert drifts[1] < 0.9 * drifts[0]
+
+
+def test_adapters_too_small_to_be_run_do_not_make_the_probe_allow_less_time(plan, recipe):
+    Probe(recipe).cost("heads", random_weights(plan, adapters=1e-6))
+    assert recipe.ensemble.adapted
