@@ -49,7 +49,9 @@ class Corpus:
                 # No setting was chosen on the second part.
                 parts[open_position(example.identity) >= 0.85].append(Example(row, example.text, 1))
         shuffled = (sorted(part, key=lambda e: open_position(f"{name} {e.unit}")) for part in parts)
-        self._train, self._test = (part[:n] for part, n in zip(shuffled, (_DEALT, tested), strict=True))
+        self._train, self._test = (
+            part[:n] for part, n in zip(shuffled, (_DEALT, tested), strict=True)
+        )
         self._labels = tuple(sorted(set(_NAMES[name].values())))
         self._experiment = Experiment([*self._train, *self._test], cache)
         self._rivals: Rivals | None = None
@@ -77,11 +79,16 @@ class Corpus:
         ]
 
     def _dealt(self, cell: Cell) -> Examples:
-        dice, count = np.random.default_rng(cell.seed), round(cell.sites * cell.rows * (1 - _HELD_OUT))
+        dice, count = (
+            np.random.default_rng(cell.seed),
+            round(cell.sites * cell.rows * (1 - _HELD_OUT)),
+        )
         rows = [self._train[i] for i in dice.permutation(len(self._train))]
         if cell.abuse:
             harmful = round(count * cell.abuse / 100)
-            calm, others = ([e for e in rows if (e.label == "none") == side] for side in (True, False))
+            calm, others = (
+                [e for e in rows if (e.label == "none") == side] for side in (True, False)
+            )
             rows = others[:harmful] + calm[: count - harmful]
             rows = [rows[i] for i in dice.permutation(len(rows))]
         if len(rows) < count:

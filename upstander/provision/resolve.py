@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from upstander_client.privacy.accountant import plan_epsilon, solve_noise, spending
+from upstander_common.errors import UpstanderError
 from upstander_common.plan import Plan, Resolved, ResolvedPlan
 from upstander_common.plan.layout import check_update_fits
 from upstander_detector.model import starters
@@ -24,6 +25,12 @@ def resolve(plan: Plan, seeded: bool = False) -> ResolvedPlan:
 
 def with_sources(plan: Plan) -> Plan:
     """Folders by their whole path, an ensemble by its members, and what follows from the rest."""
+    labels = plan.model.labels
+    if plan.model.harmless is None and "0" in labels and not set(labels) <= {"0", "1"}:
+        raise UpstanderError(
+            f"which of the labels {', '.join(labels):.200} are harmless? Among several numbers, 0 "
+            "may be a kind of abuse. Name them with --set model.harmless=LABEL."
+        )
     members = starters.expanded(plan.model.members)
     sources = {m: str(Path(m).resolve()) if _is_folder(m) else m for m in members}
     rates = {sources.get(m, m): rate for m, rate in plan.training.learning_rates.items()}

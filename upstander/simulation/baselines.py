@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +66,21 @@ class Rivals:
     plan's own training at a single site.
     """
 
-    def __init__(self, experiment: Experiment, plan: ResolvedPlan, val: Examples = ()) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        plan: ResolvedPlan,
+        val: Examples = (),
+        like: "Rivals | None" = None,
+    ) -> None:
+        """`like` has the same starters, which then need not read any message again."""
         self._experiment, self._plan, self._val = experiment, plan, val
-        self._source = starters.among(plan.model.members)
-        self._shared = lru_cache(1)(lambda own: Start.shared(plan, np.frombuffer(own, np.float32)))
+        ensemble = starters.shipped_ensemble(map(plan.model.revisions.get, plan.model.members))
+        self._source, self._like = (
+            ensemble.name if ensemble else starters.among(plan.model.members),
+            like,
+        )
+        self._shared: Start | None = None
 
     def starter(self) -> Scorer | None:
         return partial(self._scores, self._starter, None) if self._source else None
@@ -88,7 +99,9 @@ class Rivals:
     def personal(self, site: SiteData, weights: Vector) -> Scorer | None:
         if not self._source:
             return None
-        return self._personal([site], {"shared": self._shared(weights.tobytes())})
+        # One federation's weights serve all its sites, and so read the test messages once.
+        self._shared = self._shared or Start.shared(self._plan, weights, len(site.trained))
+        return self._personal([site], {"shared": self._shared})
 
     def targets(self, examples: Examples, labels: Sequence[str] = ()) -> Targets:
         recipe = self._experiment.prepared(self._plan)[0]
@@ -108,6 +121,8 @@ class Rivals:
 
     @cached_property
     def _starter(self) -> Start:
+        if self._like:
+            return self._like._starter
         source = self._source or starters.DEFAULT
         revision = self._plan.model.revisions.get(source)
         return Start.starter(source, revision, self._experiment.corpus)

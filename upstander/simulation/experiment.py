@@ -116,7 +116,13 @@ class Experiment:
         """Plans that differ only in how rounds go, or in their noise, share a recipe."""
         plan = with_sources(draft)
         model = plan.model.model_copy(update={"revisions": {}})
-        key = (model, not model.public_basis and plan.seed, plan.training.public_examples, plan.adapts, plan.unclipped)
+        key = (
+            model,
+            not model.public_basis and plan.seed,
+            plan.training.public_examples,
+            plan.adapts,
+            plan.unclipped,
+        )
         if self._prepared is None or self._prepared[0] != (key, plan.separate_members):
             self._prepared = None
             recipe = compile_recipe(plan)

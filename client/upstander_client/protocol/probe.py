@@ -87,7 +87,7 @@ class Probe:
             return _timed(lambda: self._shard_of(self._texts)) / len(self._texts)
 
     def cost(self, kind: Release, weights: Vector) -> Cost:
-        """Adapters that are nearly zero may be skipped, so the cost is taken with all of them on."""
+        """Adapters near zero may be skipped, so the cost is taken with all of them on."""
         layout = self._recipe.ensemble.layout
         adapters = slice(layout.trained("heads"), layout.trained("adapters"))
         key = kind, bool(weights[adapters].any())

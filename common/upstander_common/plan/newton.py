@@ -58,7 +58,7 @@ class Newton:
         self.scales, self._gains, self.rates, self._shrinkage, self._anchoring = (
             vector[:trained] for vector in vectors
         )
-        """A gradient is multiplied by `scales` before the clip. `rates` are a round's step sizes."""
+        """A gradient is multiplied by `scales` before the clip. `rates` are a round's steps."""
 
     def change(self, update: Values) -> Values:
         return self._gains * update

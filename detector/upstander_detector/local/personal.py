@@ -62,7 +62,7 @@ def starts(
     model = shared[0].model
     source = starters.among(model.members) or starters.DEFAULT
     own = Start.starter(source, model.revisions.get(source), examples)
-    return {"starter": own, "shared": Start.shared(*shared)}
+    return {"starter": own, "shared": Start.shared(*shared, len(examples))}
 
 
 def personalise(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.events import noise_level
 from upstander_common.plan.layout import Layout, Vector
+from upstander_common.plan.newton import Newton
 from upstander_detector.evaluation.calibration import Calibration, logarithms
 from upstander_detector.files.clean import Example
 from upstander_detector.load import personal_model, shared_model
@@ -65,12 +66,16 @@ class Start:
     _read: dict[str, _Read] = field(default_factory=dict)
 
     @classmethod
-    def shared(cls, plan: ResolvedPlan, vector: Vector) -> Self:
-        """Privacy fixes one message's pull as a share of the noise, and the heads are mostly noise.
+    def shared(cls, plan: ResolvedPlan, vector: Vector, own_rows: int) -> Self:
+        """In a public basis one message's pull is known, if the other sites are of this one's size.
 
+        Otherwise privacy fixes it as a share of the noise, and the heads are mostly noise.
         Without noise or linear heads there is no such measure, and the pull is taken to be none.
         """
         share = plan.sites_per_round / plan.federation.clients
+        if plan.model.public_basis:
+            newton = Newton(plan, "heads", own_rows * plan.sites_per_round)
+            return cls(Scorer(shared_model(plan, vector)), newton.influence())
         linear = plan.model.head == "linear" and plan.optimiser == "sgd" and plan.rounds("heads")
         noise = linear and noise_level(plan, plan.resolved.noise, "heads", share)
         spread = float(vector[: Layout(plan.resolved.tensors).trained("heads")].std())

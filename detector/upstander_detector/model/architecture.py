@@ -127,7 +127,8 @@ class Architecture:
     def rules(self) -> Rules:
         if not self.voters:
             return Rules(reading=self.model.reading)
-        rules = self.stated_rules or starters.rules_of(self.voters)
+        ensemble = starters.shipped_ensemble(starter.revision for starter in self.voters)
+        rules = self.stated_rules or (ensemble or self.voters[0].manifest).rules
         # Only a starter can decide alone. In a ranked model it does so without its adapters.
         several = len(self.members) > 1 and self.members[0].votes
         share = rules.clearly_allowed if several else None

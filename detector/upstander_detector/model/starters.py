@@ -184,13 +184,11 @@ def read_ensemble(folder: Path) -> Ensemble:
     return Ensemble.read(folder / ENSEMBLE)
 
 
-def rules_of(starters: Iterable[Starter]) -> Rules:
-    """Those of the shipped ensemble that has just these starters, or else those of the first."""
-    first, *others = starters
-    revisions = [starter.revision for starter in (first, *others)]
-    folders = (f for name in _SHIPPED for f in _shipped(name) if others and _holds(f, ENSEMBLE))
-    known = (e for e in map(read_ensemble, folders) if [*e.members.values()] == revisions)
-    return next(known, first.manifest).rules
+def shipped_ensemble(revisions: Iterable[str | None]) -> Ensemble | None:
+    """The one whose members have just these revisions."""
+    folders = (folder for name in _SHIPPED for folder in _shipped(name) if _holds(folder, ENSEMBLE))
+    wanted = list(revisions)
+    return next((e for e in map(read_ensemble, folders) if [*e.members.values()] == wanted), None)
 
 
 def _holds(model: str | os.PathLike[str], file: str) -> bool:

@@ -144,7 +144,7 @@ def test_what_a_shared_model_remembers_of_a_message_is_not_taken_for_skill(plan_
     experiment = Experiment(data, FeatureCache(None))
     outcome, (recipe, _) = experiment.run(plan, [data], []), experiment.prepared(plan)
     labelling = Labelling(plan.model.labels, ("none",), recipe.targets(data))
-    shared = Start.shared(outcome.plan, outcome.weights)
+    shared = Start.shared(outcome.plan, outcome.weights, len(data))
     flattered, fair = (
         personalise({"shared": start}, data, labelling).about.losses["shared"]
         for start in (replace(shared, memory=0), shared)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 
 from tests.tiny import examples, messages
 from upstander import Detector, UpstanderError
@@ -156,19 +157,31 @@ def test_a_new_run_shrinks_towards_the_model_that_it_began_from(draft):
     assert (newton.step(nothing, origin + 1, origin) < 0).all()
 
 
+def test_public_statistics_take_back_more_of_a_larger_change_in_harm(draft):
+    def kept(size, anchored):
+        plan = resolve(draft(f"training.public_examples={anchored}", "privacy.mode=off"))
+        newton, weights = Newton(plan, "heads", 1e6), size * random_weights(plan, 0)
+        after = weights[: len(newton.scales)] + newton.step(0 * newton.scales, weights, weights)
+        return np.linalg.norm(after) / np.linalg.norm(weights)
+
+    assert kept(3, "true") < 0.95 * kept(0.3, "true")
+    assert kept(3, "false") == pytest.approx(1)
+
+
 @pytest.mark.parametrize("mode", ["off", "distributed"])
-def test_a_federation_learns_and_public_statistics_hold_it_near_the_starters(draft, mode):
-    data, drifts = examples(ROWS), []
-    experiment = Experiment(data, FeatureCache(None))
+def test_a_federation_learns(draft, mode):
+    experiment = Experiment(data := examples(ROWS), FeatureCache(None))
     noise = ["privacy.epsilon=50"] * (mode != "off")
-    for anchored in ("false", "true"):
-        settings = f"privacy.mode={mode}", "federation.rounds=10", "federation.clients=3", *noise
-        plan = draft(*settings, f"training.public_examples={anchored}", "model.harm_weight=1")
-        outcome = experiment.run(plan, [data[:100], data[100:200], data[200:300]], [])
-        truth, scores = experiment.scores(plan, outcome.weights, data[300:])
-        assert np.mean(scores.argmax(1) == truth) > 0.65
-        drifts.append(np.log(scores[:, 1] / scores[:, 0]).std())
-    assert drifts[1] < 0.9 * drifts[0]
+    plan = draft(f"privacy.mode={mode}", "federation.rounds=10", "federation.clients=3", *noise)
+    weights = experiment.run(plan, [data[:100], data[100:200], data[200:300]], []).weights
+    before, after = (experiment.scores(plan, w, data[300:]) for w in (0 * weights, weights))
+    areas = [roc_auc_score(truth, scores[:, 1]) for truth, scores in (before, after)]
+    assert areas[0] + 0.2 < areas[1]
+
+
+def test_zero_among_several_numbers_is_not_taken_for_harmless(draft):
+    with pytest.raises(UpstanderError, match=r"model\.harmless"):
+        resolve(draft("model.labels=0,1,2"))
 
 
 def test_adapters_too_small_to_be_run_do_not_make_the_probe_allow_less_time(plan, recipe):
