@@ -11,13 +11,14 @@ from upstander_client.privacy.timing import Timer
 from upstander_client.site.folder import Site, lock_of
 from upstander_client.transport.dial import wait_for_new_run
 
-# Reading and closing take a time that no request can steer, so the doubling alone hides it.
-_OPENING_SECONDS, _CLOSING_SECONDS = 1.0, 0.5
+# No request can steer how long reading takes. A server can time it again and again only at a client
+# that stays, so there it is allowed longer.
+_STARTING_SECONDS, _OPENING_SECONDS, _CLOSING_SECONDS = 1.0, 5.0, 0.5
 
 
 def take_one_run(job: Job, patience: float) -> None:
     """The command outlasts its client, so that the models are in place when it returns."""
-    with Timer().all_private("opening", _OPENING_SECONDS):
+    with Timer().all_private("starting", _STARTING_SECONDS):
         interrupt(job.folder)
         site = _opened(job)
     with site:
@@ -31,7 +32,7 @@ def take_one_run(job: Job, patience: float) -> None:
 
 def take_every_run(job: Job, patience: float) -> None:
     """Guarantee: when the server next hears from this site depends on nothing that the job does."""
-    with (timer := Timer()).all_private("opening", _OPENING_SECONDS):
+    with (timer := Timer()).all_private("starting", _STARTING_SECONDS):
         unfinished = interrupt(job.folder)
         _opened(job).close()  # A bad file should stop the client now, and not when a run begins.
     client, run = _client(), ""

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from upstander_client.privacy.timing import doubled_to_fit
-from upstander_client.protocol.deadlines import Deadlines, bounded
+from upstander_client.protocol.deadlines import Deadlines, within_bounds
 from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
@@ -35,7 +35,7 @@ class Needs:
 def trial(plan: ResolvedPlan, recipe: Recipe, probe: Probe, examples: Sequence[Example]) -> Needs:
     """A reply takes as long as its deadline, where it has one and the work fits in it."""
     if plan.privacy.mode != "off":
-        examples = bounded(examples, recipe.ensemble.members[0].encoder)
+        examples = within_bounds(recipe, examples)
     sample = random.Random(0).sample(examples, min(len(examples), _SAMPLE))
     scale, ensemble = len(examples) / len(sample), recipe.ensemble
     started = time.monotonic()

@@ -30,13 +30,14 @@ class Budget:
 
     def run_of(self, plan: ResolvedPlan, keyed_hold_out: bool) -> Run:
         about = plan.digest, plan.resolved.run, plan.privacy.mode, plan.privacy.unit
-        return Run(*about, self.order, _planned(plan), unit.VERSION, keyed_hold_out)
+        return Run(*about, self.order, _planned(plan), unit.VERSION, keyed_hold_out, by_name=False)
 
     def whole_lifetime(self) -> Run:
         """Stands for lost runs, at the most that the policy can have let them cost."""
         policy, name = self._policy, f"lost-{len(self._ledger.runs) + 1}"
         noise = 0 if "off" in policy.modes else accountant.noise_for(policy.epsilon, policy.delta)
-        return Run(name, name, "local", policy.unit, self.order, [[Event(0.99 * noise, 1.0, 1)]])
+        planned, old = [[Event(0.99 * noise, 1.0, 1)]], self._ledger.has_runs_by_name
+        return Run(name, name, "local", policy.unit, self.order, planned, by_name=old)
 
     def admitted(self, plan: ResolvedPlan, tags: Iterable[bytes]) -> set[bytes]:
         """Each unit is judged on its own history alone."""

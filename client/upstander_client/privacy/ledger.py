@@ -48,7 +48,7 @@ class Ledger:
         self.notes: list[Entry] = []
         """The plans that were refused, the moves to another federation, and the recoveries."""
         self.marks: set[str] = set()
-        """What no event shows: "exact" for public figures, and "foreign code"."""
+        """What no event shows: "exact" for public figures, "foreign code", and "verbatim"."""
         self.tags: set[bytes] = set()
         """Of the units in any cohort."""
         self._tags_in_base64: list[str] = []
@@ -56,6 +56,7 @@ class Ledger:
         self._aliases: dict[tuple[str, str], bool] = {}
         """Pseudonyms of a name and of the account that has used it, and whether that is stored."""
         self._accounts: dict[str, str] = {}
+        self._booked_by_name: dict[bytes, list[str]] = {}
         self._spent: dict[str, dict[str, Counter[Event]]] = {}
         self._answers: dict[tuple[str, str], bytes] = {}
         self._updates = 0
@@ -93,10 +94,17 @@ class Ledger:
             return open_position(unit)
         return int.from_bytes(self._keyed(b"hold-out", unit)[:6]) / 2**48
 
+    @property
+    def has_runs_by_name(self) -> bool:
+        return any(run.by_name for run in self.runs.values())
+
     def alias(self, name: str, account: str) -> None:
-        """The account inherits all that was booked under that name. `record_authors` stores it."""
-        self._aliases.setdefault((name, account), False)
-        self._accounts.setdefault(name, account)
+        """The account inherits what was booked under that name while names were the unit, and
+        nothing since, or one author's rows could spend others' budgets. `record_authors` stores it.
+        """
+        if self.tag(name) in self._booked_by_name:
+            self._aliases.setdefault((name, account), False)
+            self._accounts.setdefault(name, account)
 
     def account_of(self, author: str) -> str:
         """So that a decision which gives only a name joins that person's other messages."""
@@ -208,7 +216,7 @@ class Ledger:
             for tag in split_tags(data):
                 result[tag] = (*result.get(tag, ()), name)
         for name, account in self._aliases:
-            if inherited := result.get(self.tag(name)):
+            if inherited := self._booked_by_name.get(self.tag(name)):
                 own = result.get(tag := self.tag(account), ())
                 result[tag] = tuple(dict.fromkeys((*inherited, *own)))
         return result
@@ -278,6 +286,10 @@ class Ledger:
                 run, event = body["run"], Event(**body["event"])
                 if self.runs[run].mode == "off":  # Version 1 took such a plan's noise on trust.
                     event = replace(event, noise_multiplier=0.0)
+                old = self.runs[run].by_name and self.runs[run].unit == "author"
+                if old and body["cohort"] not in self._spent:
+                    for tag in split_tags(self.cohorts.get(body["cohort"], b"")):
+                        self._booked_by_name.setdefault(tag, []).append(body["cohort"])
                 spent = self._spent.setdefault(body["cohort"], {})
                 spent.setdefault(run, Counter())[replace(event, steps=1)] += event.steps
                 self.bookings[Booking(run, body["release"], event)] += 1
@@ -296,5 +308,5 @@ class Ledger:
             case "sent":
                 self.sent.append(entry)
                 self.marks |= {"exact"} if body["kind"].startswith("exact") else set()
-            case "exact" | "foreign code":
+            case "exact" | "foreign code" | "verbatim":
                 self.marks.add(entry.kind)

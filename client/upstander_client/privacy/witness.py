@@ -34,6 +34,8 @@ class Run:
     """The version of `upstander_common.unit` that its tags were made with."""
     keyed_hold_out: bool = False
     started: str = ""
+    by_name: bool = True
+    """It is from before authors were known by their accounts, when files were read verbatim."""
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,22 @@ Guarantee: every time comes from the plan, the request, the noised count and the
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from upstander_client.privacy.query import Values
 from upstander_client.protocol.probe import Probe
+from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Layout, Vector
 from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example
 from upstander_detector.model.reader import Tokeniser
+from upstander_detector.text.readings import Reading, read
 
 UNIT_TOKENS = 1000
 COUNTING_SECONDS = 1.0
@@ -33,23 +35,48 @@ _SLACK = 1.5
 _REPLY_SECONDS, _STEP_SECONDS, _LISTING_SECONDS = 0.03, 0.002, 1e-6
 _DROWNING_NOISE = 500
 
+_log = logging.getLogger("upstander.privacy")
 
-def bounded(examples: Iterable[Example], tokeniser: Tokeniser) -> list[Example]:
+
+def within_bounds(recipe: Recipe, examples: Iterable[Example]) -> list[Example]:
+    """What a private run trains on, as its model reads it."""
+    reader = recipe.ensemble.reader
+    return recipe.usable(bounded(examples, reader.rules.reading, reader.tokenisers[0]))
+
+
+def bounded(examples: Iterable[Example], reading: Reading, tokeniser: Tokeniser) -> list[Example]:
     """Guarantee: a unit keeps `UNIT_TOKENS` at most, chosen with no regard to other units.
 
-    Those are both ends of a long message, and as many of an author's messages as fit.
+    Those are both ends of a long message, and as many of an author's messages as fit. One that
+    cannot be read is left out, since an error would show that it is there.
     """
     room, kept = dict[str, int](), []
     for example in sorted(examples, key=lambda example: open_position(example.identity)):
         if (left := room.get(example.unit, UNIT_TOKENS)) <= 0:
             continue
-        text = _ends(example.text, _CHARACTERS_A_TOKEN * UNIT_TOKENS)
-        while (tokens := len(tokeniser.tokenise([text])[0])) > UNIT_TOKENS:
-            text = _ends(text, len(text) * UNIT_TOKENS // tokens * 19 // 20)
+        try:
+            text, tokens = _within_bound(example, reading, tokeniser)
+        except MemoryError:
+            raise
+        except Exception:
+            _log.exception("A message cannot be read, and is left out of this run.")
+            continue
         room[example.unit] = left = left - max(tokens, _TYPICAL_TOKENS)
         if left >= 0:
-            kept.append(example if text == example.text else replace(example, text=text))
+            kept.append(example.with_text(text, reading))
     return kept
+
+
+def _within_bound(example: Example, reading: Reading, tokeniser: Tokeniser) -> tuple[str, int]:
+    """A long message is cut before it is read, which takes time too."""
+    most = _CHARACTERS_A_TOKEN * UNIT_TOKENS
+    if len(raw := example.row.text) > most:
+        text = read(_ends(raw, most), reading).own.text
+    else:
+        text = example.under(reading).text
+    while (tokens := len(tokeniser.tokenise([text])[0])) > UNIT_TOKENS:
+        text = _ends(text, len(text) * UNIT_TOKENS // tokens * 19 // 20)
+    return text, tokens
 
 
 def _ends(text: str, length: int) -> str:

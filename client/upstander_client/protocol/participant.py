@@ -11,7 +11,7 @@ from upstander_client.privacy.mechanism import Mechanism, Released
 from upstander_client.privacy.query import Contributions, Query, Values
 from upstander_client.privacy.randomness import Randomness
 from upstander_client.privacy.timing import Timer
-from upstander_client.protocol.deadlines import COUNTING_SECONDS, Deadlines, bounded, drowned
+from upstander_client.protocol.deadlines import COUNTING_SECONDS, Deadlines, drowned, within_bounds
 from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe, shared_recipe
 from upstander_client.recipes.schedule import Schedule
@@ -166,6 +166,8 @@ class SiteParticipant(Participant):
 
     def _units(self) -> set[str]:
         self._site.ledger.record_authors(self._site.rows.authors)
+        if self._site.rows.verbatim:
+            self._site.ledger.mark("verbatim")
         return self._site.units
 
     def _label_query(self) -> Query:
@@ -182,7 +184,15 @@ class SiteParticipant(Participant):
                 site.log.info("This run is for what is new, so %s sit it out.", share)
             else:
                 site.log.warning("%s have too little budget left, and sit this run out.", share)
-        usable = self.recipe.usable(admitted := [e for e in site.data.examples if role(e.unit)])
+        admitted, known = (
+            [e for e in site.data.examples if role(e.unit)],
+            {*plan.model.known_labels},
+        )
+        # A private count reads no text, since its deadline comes before any count.
+        exact = plan.privacy.mode == "off"
+        usable = (
+            self.recipe.usable(admitted) if exact else [e for e in admitted if e.labels <= known]
+        )
         if unused := len(admitted) - len(usable):
             site.log.warning("%s rows have a label or language that the plan lacks.", unused)
         trained = [example for example in usable if role(example.unit) == "trained"]
@@ -199,8 +209,10 @@ class SiteParticipant(Participant):
         with self._held("preparing", self._deadlines.preparing), self.private():
             try:
                 if self._plan.privacy.mode != "off":
-                    tokeniser = self.recipe.ensemble.members[0].encoder
-                    trained, held = bounded(trained, tokeniser), bounded(held, tokeniser)
+                    trained, held = (
+                        within_bounds(self.recipe, trained),
+                        within_bounds(self.recipe, held),
+                    )
                 held_out = shard(held)
                 return shard(trained, progress=site.encoded), held_out
             except Exception as error:

@@ -34,6 +34,7 @@ class SiteRows:
         self._labels, self._by_author = labels, by_author
         self.problems: list[str] = []
         """What was skipped and why, for the operator."""
+        self.verbatim = False
         self.skipped_units: set[str] = set()
         self.authors: set[tuple[str, str]] = set()
         """Who wrote which message, where the unit is the message."""
@@ -46,8 +47,11 @@ class SiteRows:
         erasures: Erasures | None = None,
     ) -> list[Row]:
         """Before the site's first run, a file with none of its labels has the wrong column."""
-        booked, erasures = bool(self._ledger.runs), erasures or Erasures.of(self._folder)
-        table = site_table(self._folder, data, columns, str, store, self._by_author, booked)
+        ledger, erasures = self._ledger, erasures or Erasures.of(self._folder)
+        # If the stored reading is lost, the new one must spell each unit as the ledger has it.
+        verbatim = ledger.has_runs_by_name or "verbatim" in ledger.marks
+        table = site_table(self._folder, data, columns, str, store, self._by_author, verbatim)
+        self.verbatim = table.reading.verbatim
         rows, unknown, erased = [], Counter[str](), 0
         for named in table:
             if erasures.covers_row(named):
@@ -57,7 +61,7 @@ class SiteRows:
                 self.skipped_units.add(row.author or message_unit(row.text[:MAX_CHARACTERS]))
             else:
                 rows.append(row)
-        if unknown and not (booked or any(row.labels for row in rows)):
+        if unknown and not (ledger.runs or any(row.labels for row in rows)):
             check_labels(data, unknown, self._labels)
         if erased:
             log.info("%s: skipped %s rows that were erased.", data, f"{erased:,}")

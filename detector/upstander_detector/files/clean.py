@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from upstander_common.errors import UpstanderError
@@ -32,8 +33,11 @@ class Example:
         """With the text that a model of that reading sees. Its unit stays the same."""
         if self.reading in (None, reading):
             return self
+        return self.with_text(read(self.row.text, reading).own.text, reading)
+
+    def with_text(self, text: str, reading: Reading) -> "Example":
         other = copy.copy(self)
-        object.__setattr__(other, "text", read(self.row.text, reading).own.text)
+        object.__setattr__(other, "text", text)
         object.__setattr__(other, "reading", reading)
         return other
 
@@ -84,11 +88,12 @@ def clean(
     """
     dropped: dict[str, list[int]] = {"empty": [], "duplicate": [], "conflicting_labels": []}
     copies: dict[tuple[str, str], list[Example]] = {}
+    normalised = cache(lambda text: read(text, 1).own.text)  # Spam comes in many copies.
     for count, row in enumerate(rows):
         if count == MAX_ROWS:
             raise UpstanderError(f"a file may have {MAX_ROWS:,} rows. Split it, or sample it.")
         too_long = len(row.text) > MAX_CHARACTERS
-        text = "" if too_long else read(row.text, 1).own.text
+        text = "" if too_long else normalised(row.text)
         faults = {
             "too_long": too_long,
             "empty": not text,

@@ -113,7 +113,9 @@ class Table:
             for number, record in formats.records(self._files, self.reading):
                 try:
                     row = record if isinstance(record, Malformed) else self._row(number, record)
-                except (UpstanderError, UnicodeError) as error:
+                except (MemoryError, OSError):
+                    raise
+                except Exception as error:  # An odd cell can fail in a library, with any class.
                     row = Malformed(f"row {number}: {error}")
                 if isinstance(row, Malformed):
                     self._malformed(number, row)

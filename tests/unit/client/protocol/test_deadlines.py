@@ -120,12 +120,12 @@ class Words:
 def test_one_unit_is_so_much_work_at_most_whatever_the_others_are():
     prolific = [(*row, "ann") for row in messages(500)]
     others = [(*LONG, "bob"), ("x;" * 1500, "none", "cy"), ("hello", "none", "di")]
-    kept = bounded(examples(prolific + others), Words())
+    kept = bounded(examples(prolific + others), 1, Words())
     ann, (bob,), (cy,), (di,) = (
         [e for e in kept if e.unit == n] for n in ("ann", "bob", "cy", "di")
     )
     assert (len(ann), di.text) == (25, "hello")
-    assert ann == bounded(examples(prolific), Words())
+    assert ann == bounded(examples(prolific), 1, Words())
     for tokens in Words().tokenise([bob.text, cy.text]):
         assert 0.9 * UNIT_TOKENS < len(tokens) <= UNIT_TOKENS
     assert (bob.text[:99], bob.text[-99:]) == (LONG[0][:99], LONG[0][-99:])

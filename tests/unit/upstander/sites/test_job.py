@@ -50,8 +50,8 @@ def test_a_client_that_stays_polls_and_joins_while_the_job_is_stuck(work, monkey
     monkeypatch.setattr(job.subprocess, "Popen", stuck)
     monkeypatch.setattr(client, "wait_for_new_run", poll)
     monkeypatch.setattr(client, "_client", lambda: take_part)
-    monkeypatch.setattr(client, "_OPENING_SECONDS", 0.01)
-    monkeypatch.setattr(client, "_CLOSING_SECONDS", 0.01)
+    for step in ("STARTING", "OPENING", "CLOSING"):
+        monkeypatch.setattr(client, f"_{step}_SECONDS", 0.01)
     for jobs in (2, 3):  # Started again, it first takes up the job that was cut short.
         with pytest.raises(KeyboardInterrupt):
             client.take_every_run(work, 1)
