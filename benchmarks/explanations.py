@@ -96,7 +96,10 @@ def main() -> None:
     for text in texts[: arguments.messages]:
         started = time.process_time()
         found = explain(text)
-        row = {"Seconds of a core": time.process_time() - started, "The R² that it reports": found.r2}
+        row = {
+            "Seconds of a core": time.process_time() - started,
+            "The R² that it reports": found.r2,
+        }
         if arguments.method == "ig":
             row["Completeness error"] = found.completeness_error
         row |= unseen(detector, text, found, dice)

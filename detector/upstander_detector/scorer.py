@@ -72,7 +72,7 @@ class Scorer:
             [harm / self.rules.review_below(self.stored.threshold), sigmoid(attributes) / reviews]
         )
         if len(doubtful := np.flatnonzero(shares.max(1) >= (self.rules.clearly_allowed or 0))):
-            logits[doubtful] = self.runtime.run([windows[i] for i in doubtful], "logits")
+            logits[doubtful] = self.runtime.run([windows[i] for i in doubtful.tolist()], "logits")
         return logits
 
 

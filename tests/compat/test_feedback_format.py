@@ -16,6 +16,10 @@ def test_corrections_of_format_1_are_read_applied_and_replaced(tmp_path):
         (1, "See you at practice 😀", ("none",), ""),
     ]
     rows = corrected([Row(2, "see you at practice 😀", "rude")], store, by_author=False)
-    assert [(row.number, row.label) for row in rows] == [(2, "none"), (0, "none"), (0, "gender|rude")]
+    assert [(row.number, row.label) for row in rows] == [
+        (2, "none"),
+        (0, "none"),
+        (0, "gender|rude"),
+    ]
     assert store.put("SEE YOU AT PRACTICE 😀", ["rude"]).id == 5
     assert [correction.id for correction in store] == [5, 4, 3]

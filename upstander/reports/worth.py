@@ -62,7 +62,9 @@ def compare(
     def flagged(harm: NDArray[np.float64], area: intervals.Figure | None) -> Flagged:
         flags = harm >= model.threshold
         caught, false_alarms = int(flags[harmful].sum()), int(flags[~harmful].sum())
-        return Flagged(caught=caught, false_alarms=false_alarms, auc=area and area.estimate)
+        return Flagged(
+            caught=caught, false_alarms=false_alarms, auc=area.estimate if area else None
+        )
 
     own = intervals.auc(harm, harmful)
     earlier = None if start is None else start[clear][:, ~calm].sum(1)
@@ -72,7 +74,7 @@ def compare(
         harmless=int((~harmful).sum()),
         shared=flagged(harm, own),
         start=None if earlier is None else flagged(earlier, before),
-        gain=own and before and own.less(before),
+        gain=own.less(before) if own and before else None,
         kinds=_kinds(truths[clear][harmful][:, ~calm], scores[clear][harmful][:, ~calm]),
     )
 

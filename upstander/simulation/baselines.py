@@ -46,11 +46,11 @@ class Measured:
 
     @property
     def figures(self) -> dict[str, Any]:
-        area = self.auc and self.auc.estimate
+        area = self.auc.estimate if self.auc else None
         return _written(accuracy=self.accuracy.estimate, macro_f1=self.macro_f1, auc=area)
 
     def less(self, other: "Measured") -> dict[str, Any]:
-        area = self.auc and other.auc and self.auc.less(other.auc)
+        area = self.auc.less(other.auc) if self.auc and other.auc else None
         return _written(accuracy=self.accuracy.less(other.accuracy), auc=area)
 
 

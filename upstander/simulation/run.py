@@ -147,7 +147,7 @@ def _worth(
         where = "the messages that the sites held out"
         examples = [example for site in sites for example in site.held_out]
     found = worth.measure(out / MODEL, examples)
-    return found and found.model_dump() | {"where": where}
+    return found.model_dump() | {"where": where} if found else None
 
 
 def conclude(

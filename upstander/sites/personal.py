@@ -130,7 +130,8 @@ def fitted(
     messages = Labelled([examples[row].row.text for row in rows], truth.harmful[rows])
     erased = (erasures or Erasures.of(site.folder)).covers_row
     rates = Rates.of(in_place_of(site.folder / MODEL), erased)
-    calibration = rates and _carried(rates, site.folder, shared_model(plan, vector), own, messages)
+    shared = shared_model(plan, vector)
+    calibration = _carried(rates, site.folder, shared, own, messages) if rates else None
     return Companions(own, calibration, drops_personal=personal)
 
 
@@ -143,5 +144,5 @@ def _carried(
     else:
         own = rates.carried(Scorer(shared), messages)
     held_out = personal if isinstance(personal, Fitted) else messages
-    beside = personal and rates.carried(Scorer(personal_model(personal)), held_out)
-    return own and CalibrationFile.of(own, beside, rates.sample)
+    beside = rates.carried(Scorer(personal_model(personal)), held_out) if personal else None
+    return CalibrationFile.of(own, beside, rates.sample) if own else None

@@ -4,6 +4,7 @@ import random
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ def describe_ensemble(
 ) -> None:
     """`members` gives what the ensemble calls each starter, and its folder in the build's work."""
     everyday = np.mean([_logits(folder, _everyday(data), say) for folder in members.values()], 0)
-    rules = dict(calibrate.rules(everyday)) | {"clearly_allowed": _CLEARLY_ALLOWED}
+    rules: dict[str, Any] = dict(calibrate.rules(everyday)) | {"clearly_allowed": _CLEARLY_ALLOWED}
     revisions = {member: starters.find(folder).revision for member, folder in members.items()}
     _describe(out / starters.ENSEMBLE, starters.Ensemble(name=name, members=revisions, **rules))
 

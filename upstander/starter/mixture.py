@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Final
 
 from upstander.starter import augment, written
 from upstander.starter.joining import joined
@@ -14,7 +15,7 @@ from upstander_detector.evaluation.identities import named_groups
 from upstander_detector.text.readings import read
 
 PARTS = 25
-READING = 2
+READING: Final = 2
 
 _DISGUISED_ROWS, _DISGUISED_SENTENCES = 0.04, 0.08
 _RESTYLED_ROWS = 0.1

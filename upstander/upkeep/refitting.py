@@ -45,9 +45,8 @@ def refit(
 
     try:
         lost = personal and source is None and _needs_a_file(folder / PERSONAL)
-        with open_for_fitting(
-            folder, *source or (None, None), lock=lock, erasures=erasures
-        ) as site:
+        data, columns = source or (None, None)
+        with open_for_fitting(folder, data, columns, lock, erasures=erasures) as site:
             fitting = personal and not lost
             if erasures and not fitting:
                 return Refit(problem=_LOST)

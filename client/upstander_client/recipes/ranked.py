@@ -12,7 +12,7 @@ from upstander_detector.onnx.frozen import frozen_member
 
 
 class RankedRecipe(DefaultRecipe):
-    public_examples = None  # type: ignore[assignment]
+    public_examples = None
     """The server holds the model to the starters, by statistics that come with them."""
 
     @cached_property

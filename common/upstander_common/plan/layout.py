@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from upstander_common.plan import PhaseName, Plan
 from upstander_common.plan.sizes import compressed_bytes
 
 Vector = NDArray[np.float32]
+Float = TypeVar("Float", bound=np.floating)
 
 FUSION = "fusion.matrix"
 
@@ -50,7 +52,7 @@ class Layout:
     def names(self) -> list[str]:
         return list(self._shapes)
 
-    def split(self, vector: Vector) -> dict[str, Vector]:
+    def split(self, vector: NDArray[Float]) -> dict[str, NDArray[Float]]:
         ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
         parts = zip(self._shapes.items(), np.split(vector, ends[:-1]), strict=True)
         return {name: values.reshape(shape) for (name, shape), values in parts}

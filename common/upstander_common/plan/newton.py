@@ -32,6 +32,7 @@ _ANCHOR = 0.5
 _LONGEST_STEP = 0.5
 # Adapters get half of their largest share at this noise.
 _MOST_FOR_ADAPTERS, _HALF_AT = 0.7, 2e-3
+_PARTS: dict[str, PhaseName] = {"head": "heads", "adapter": "adapters"}
 
 
 class Newton:
@@ -50,8 +51,8 @@ class Newton:
         trained = layout.trained(phase)
         vectors = [np.zeros(layout.size) for _ in range(5)]
         for name in layout.names():
-            part = {"head": "heads", "adapter": "adapters"}.get(name.split(".")[1])
-            if part == "heads" or part == phase:
+            part = _PARTS.get(name.split(".")[1])
+            if part and part in ("heads", phase):
                 found = self._of_tensor(part, phase, plan.resolved.tensors[name][-1])
                 for vector, values in zip(vectors, found, strict=True):
                     layout.split(vector)[name][:] = values

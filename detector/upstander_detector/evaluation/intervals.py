@@ -65,7 +65,7 @@ def macro_f1(truth: NDArray[np.int64], given: NDArray[np.int64]) -> Estimate:
     prior = np.where(np.eye(size), 2 / size, 2 / size / (size - 1))
     draws = np.random.default_rng(0).gamma(confusion + prior, size=(_DRAWS, size, size))
 
-    def f1(matrix: NDArray[np.floating]) -> NDArray[np.float64]:
+    def f1(matrix: NDArray[np.number]) -> NDArray[np.float64]:
         either = (matrix.sum(-1) + matrix.sum(-2))[..., : len(labels)]
         return np.asarray((2 * matrix.diagonal(0, -2, -1)[..., : len(labels)] / either).mean(-1))
 

@@ -75,7 +75,7 @@ def harm_figures(
         "reviewed": ~flagged & ~allowed,
     }
     area = intervals.auc(harm, harmful)
-    found = {"auc": area and area.estimate} | {
+    found = {"auc": area.estimate if area else None} | {
         name: Estimate.of_share(int(rows.sum()), len(rows)) if len(rows) else None
         for name, rows in shares.items()
     }

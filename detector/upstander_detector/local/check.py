@@ -65,8 +65,8 @@ class Answers(NamedTuple):
         allowed = (harm < calibration.review) & ~doubted
         return cls(harm, harm >= calibration.flag, allowed, scores.argmax(1))
 
-    def among(self, rows: Flags) -> Self:
-        return self._make(values[rows] for values in self)
+    def among(self, rows: Flags) -> "Answers":
+        return Answers._make(values[rows] for values in self)
 
 
 class Truth(NamedTuple):
@@ -82,12 +82,12 @@ class Truth(NamedTuple):
     @classmethod
     def of(cls, labels: Flags, calm: Flags, weights: Weights, by_label: bool = True) -> Self:
         """`labels` marks those that each message may have, and `calm` the harmless ones."""
-        mild, harsh = labels[:, calm].any(1), labels[:, ~calm].any(1) & calm.any()
+        mild, harsh = (labels & calm).sum(1) > 0, ((labels & ~calm).sum(1) > 0) & calm.any()
         by_label &= len(calm) > 2 or not calm.any()
         return cls(harsh & ~mild, mild & ~harsh, weights, labels if by_label else None)
 
-    def among(self, rows: Flags) -> Self:
-        return self._make(None if values is None else values[rows] for values in self)
+    def among(self, rows: Flags) -> "Truth":
+        return Truth._make(None if values is None else values[rows] for values in self)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def personalise(
     Guarantee: there always is one, since that candidate with no correction is tried too.
     """
     places = np.array([open_position(f"fold {example.identity}") for example in examples])
-    undecided = [example.identity not in labelling.chances for example in examples]
+    undecided = np.array([example.identity not in labelling.chances for example in examples])
     rows = np.lexsort((places, undecided))[:MOST_ROWS]
     rows = rows[places[rows].argsort()]
     examples, labelling = [examples[row] for row in rows], labelling.of(rows)
@@ -103,7 +103,7 @@ def personalise(
         decisions=sum(example.identity in labelling.chances for example in examples),
         start=name,
         freedom=trial.variance or _LESSON_VARIANCES[0] * bool(correction.any()),
-        losses=losses,
+        losses={str(start): loss for start, loss in losses.items()},
         shared_run=shared_run,
     )
     earlier = 0 if fit.start.correction is None else fit.start.correction
@@ -128,7 +128,9 @@ def continued(
     if not len(new):
         return previous
     was = previous.about
-    fitted = personalise({was.start: start}, [examples[row] for row in new], labelling.of(new))
+    fitted = personalise(
+        {was.start: start}, [examples[row] for row in new.tolist()], labelling.of(new)
+    )
     now = fitted.about
     totals = {"rows": was.rows + now.rows, "decisions": was.decisions + now.decisions}
     about = was.model_copy(update=totals | {"freedom": max(was.freedom, now.freedom)})

@@ -110,7 +110,7 @@ class Problem:
             true[:, side].any(1, keepdims=True) for side in (self.calm, ~self.calm)
         )
         own_side = asked & np.where(self.calm, on_calm, on_harsh)
-        terms = [(own_side, 1.0), (true, -1.0)]
+        terms: list[tuple[NDArray[np.bool_], Values | float]] = [(own_side, 1.0), (true, -1.0)]
         if self.calm.any():
             weights, harm = self.weights[:, None], self.harm[:, None]
             terms += [(asked, weights), (asked & ~self.calm, -weights * harm)]

@@ -124,7 +124,7 @@ class Start:
             self._remember(new[start : start + _BATCH])
         features, logits, doubted = map(
             np.array, zip(*map(self._read.get, normalised), strict=True)
-        )  # type: ignore[arg-type]
+        )
         ops, model, labels = NumpyOps(), self.network.architecture.model, labelling.labels
         prior = relabelled(ops, model, logits, labels, labelling.harmless)
         inputs = personal_inputs(ops, [features], prior.astype(np.float32), len(labels))

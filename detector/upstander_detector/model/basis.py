@@ -52,7 +52,7 @@ class Basis:
         tensors |= {f"inputs.{path}": values for path, values in self.inputs.items()}
         tensors |= {f"outputs.{path}": values for path, values in self.outputs.items()}
         stored = {name: np.ascontiguousarray(v, np.float16) for name, v in tensors.items()}
-        stored["directions"] = np.ascontiguousarray(self.directions, np.float32)  # type: ignore[assignment]
+        stored["directions"] = np.ascontiguousarray(self.directions, np.float32)
         write_atomically(folder / BASIS, save(stored))
 
     @cached_property

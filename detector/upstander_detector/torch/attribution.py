@@ -40,10 +40,10 @@ def integrated_gradients(
             logits, *attributes = network.outputs(
                 ensemble.head, ensemble.head.inputs(pooled + same)
             )
-        if output >= logits.shape[1]:
-            return attributes[0][:, output - logits.shape[1]]
-        logits, others = logits / temperature, [i for i in range(logits.shape[1]) if i != output]
-        return logits[:, output] - logits[:, others].logsumexp(1)
+        if output >= (labels := logits.shape[1]):
+            return torch.select(attributes[0], 1, output - labels)
+        logits, others = logits / temperature, [i for i in range(labels) if i != output]
+        return torch.sub(logits[:, output], logits[:, others].logsumexp(1))
 
     for steps in _STEPS:
         shares, delta = IntegratedGradients(log_odds).attribute(

@@ -72,12 +72,11 @@ class Checkpoint:
     def save(self, folder: Path, new_round: bool = False) -> None:
         """Guarantee: whenever this is cut short, the folder holds this state or the one before."""
         text = np.frombuffer(self.progress.model_dump_json().encode(), np.uint8)
-        tensors = self.optimiser.tensors() | {"progress": text, "sums": self.screening.sums}
-        seal = {"format": np.array([Format.CHECKPOINT.version]), "sha256": _seal(tensors)}
+        tensors: dict[str, np.ndarray] = {"progress": text, "sums": self.screening.sums}
+        tensors |= self.optimiser.tensors()
+        tensors |= {"format": np.array([Format.CHECKPOINT.version]), "sha256": _seal(tensors)}
         try:
-            write_atomically(
-                folder / LATEST, safetensors.save(tensors | seal), old=folder / PREVIOUS
-            )
+            write_atomically(folder / LATEST, safetensors.save(tensors), old=folder / PREVIOUS)
             if new_round:
                 with (folder / ROUNDS).open("a", encoding="utf-8") as file:
                     file.write(json.dumps(self.progress.line) + "\n")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from flwr.app import RecordDict
@@ -63,8 +64,10 @@ def validate(
     right, rows = int(confusion.trace()), int(confusion.sum())
     if (found := estimate(right, rows - right, 0, "validation")) is None:
         return None
-    exact = {"confusion": confusion.tolist(), "flags": tuple(flags.tolist())}
-    return replace(found, **exact, loss=loss / rows, round=number)
+    counts = cast(tuple[int, int, int, int], tuple(flags.tolist()))
+    return replace(
+        found, confusion=confusion.tolist(), flags=counts, loss=loss / rows, round=number
+    )
 
 
 def flags_in(confusion: NDArray[np.int64], harmless: NDArray[np.bool_]) -> list[int]:
