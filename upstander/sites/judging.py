@@ -9,6 +9,7 @@ import numpy as np
 
 from upstander_client.site.folder import Site
 from upstander_common.errors import UpstanderError
+from upstander_common.formats import versions
 from upstander_common.formats.folders import MODEL
 from upstander_common.formats.model_folder import load_model
 from upstander_common.plan import ResolvedPlan
@@ -52,9 +53,11 @@ def judge(site: Site, new: Path) -> tuple[str, bool]:
 
 def _judge(site: Site, new: Path) -> tuple[str, bool]:
     plan, in_use = load_model(new)[0], site.folder / MODEL
+    if any(_task(folder) != _task(new) for folder in _predecessors(site.folder)):
+        return "its labels or their meanings differ from the last model's", False
     known, old = set(plan.model.known_labels), None
     if in_use.exists():
-        known, old = known & set(load_model(in_use)[0].model.known_labels), in_use
+        old = in_use
     elif source := starters.among(plan.model.members):
         old = starters.find(source, plan.model.revisions.get(source)).folder
         old = old if plan.model.harmless_labels else None
@@ -77,8 +80,23 @@ def _judge(site: Site, new: Path) -> tuple[str, bool]:
     own = Answers.of(earlier[0].detector, texts), answers, truth
     comparison = check(own, (earlier[0].on_probes, after.on_probes) if calm.any() else None)
     if old == in_use and not (examples or comparison.after):
-        return "it cannot be compared, since no message here has a label that both know", False
+        return "it cannot be compared, since no message here has one of its labels", False
     return comparison.in_words(None if old == in_use else "the starter"), comparison.passed
+
+
+def _task(folder: Path) -> object:
+    """Guarantee: no comparison chooses among tasks. The labels that answer are those that
+    moderators give, so that choice would steer which of their decisions a run trains on.
+    """
+    model = load_model(folder)[0].model
+    return model.labels, model.harmless_labels, model.meanings, read_model(folder).attributes
+
+
+def _predecessors(site: Path) -> list[Path]:
+    """The model in use, or else all that might have been."""
+    if (site / MODEL).exists():
+        return [site / MODEL]
+    return [version.folder for version in versions.versions(site) if not version.deleted]
 
 
 def scores_of(stored: StoredModel, texts: Sequence[str]) -> Scores:

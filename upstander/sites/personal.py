@@ -14,6 +14,7 @@ from upstander_common.formats import choice, versions
 from upstander_common.formats.folders import MODEL, PERSONAL
 from upstander_common.formats.model_folder import load_model
 from upstander_common.formats.transaction import Transaction, transaction
+from upstander_common.plan import ResolvedPlan
 from upstander_detector.evaluation.calibration import (
     Calibration,
     CalibrationFile,
@@ -23,13 +24,14 @@ from upstander_detector.evaluation.calibration import (
 from upstander_detector.load import kind_of, personal_model, shared_model
 from upstander_detector.local.check import Truth
 from upstander_detector.local.personal import Fitted, personalise, renewed, starts
-from upstander_detector.local.start import Labelling
+from upstander_detector.local.start import Labelling, Start
 from upstander_detector.local.thresholds import Labelled, Rates
 from upstander_detector.model import starters
 from upstander_detector.model.personal_folder import Personal, in_place_of, personal_of
 from upstander_detector.model.stored import StoredModel
 from upstander_detector.model.targets import label_targets
 from upstander_detector.scorer import Scorer
+from upstander_detector.sentences.bundled import bundled_examples
 
 _MOST_MATCHED = 3000
 
@@ -75,6 +77,8 @@ def review(site: Site, run: str | None = None) -> bool:
         if passed and not before.pinned:
             has_own = personal_of(folder / MODEL) is not None
             companions = fitted(site, new, personal=has_own, keeping=True)
+        elif not (used or personal_of(folder / MODEL)):
+            _stand_in(site, load_model(new)[0])
         if notice := choice.judged(folder, used, None if passed else finding, companions).notice:
             site.log.warning("%s To put it in use: upstander models %s --approve", notice, folder)
         else:
@@ -133,6 +137,30 @@ def fitted(
     shared = shared_model(plan, vector)
     calibration = _carried(rates, site.folder, shared, own, messages) if rates else None
     return Companions(own, calibration, drops_personal=personal)
+
+
+def _stand_in(site: Site, plan: ResolvedPlan) -> None:
+    """While a first model waits, the starter answers in its labels, with what the site can teach.
+
+    Guarantee: so the labels that moderators give are the same whether or not that model passed.
+    """
+    model = plan.model
+    if site.policy.public or not model.harmless_labels:
+        return
+    examples = [e for e in site.data.examples if e.labels <= set(model.known_labels)]
+    targets = label_targets(model, [e.labels for e in examples], site.settings.labels)
+    if not examples:
+        examples, targets = bundled_examples()[:1], np.ones((1, len(model.labels)), np.int8)
+    labelling = Labelling(model.labels, model.harmless_labels, targets, chances_in(site.folder))
+    source = starters.among(model.members) or starters.DEFAULT
+    start = Start.starter(source, model.revisions.get(source), examples)
+    own = personalise({"starter": start}, examples, labelling)
+    rates = Rates.of(in_place_of(site.folder / MODEL), Erasures.of(site.folder).covers_row)
+    with transaction(site.folder) as change:
+        if rates and (calibration := rates.carried(Scorer(personal_model(own)), own)):
+            stored = CalibrationFile.of(calibration, None, rates.sample)
+            stored.write(change.replace(calibration_path(Path(PERSONAL)).name))
+        own.save(change.replace(PERSONAL))
 
 
 def _carried(

@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.fitted import save_fitted
+from tests.tiny import messages, write_rows
 from upstander import Detector
 
 ROOT = Path(__file__).parents[3]
@@ -75,6 +76,14 @@ def test_it_exports_a_model_and_says_that_the_lime_package_is_missing(
     assert out.startswith("Wrote"), error
     explaining = light("explain", "--model", tmp_path / "out", "--perturbations", 50, RUDE)
     assert re.fullmatch(r"Error: .* needs lime, .*\n", explaining.communicate(timeout=300)[1])
+
+
+def test_a_personal_model_is_fitted(light, tiny_starter, tmp_path):
+    data, out = write_rows(tmp_path / "own.csv", messages(200)), tmp_path / "own"
+    fitting = light("personalise", "--model", tiny_starter, "--data", data, "--out", out)
+    _, error = fitting.communicate(timeout=300)
+    assert fitting.returncode == 0, error
+    assert Detector.load(out).predict(RUDE)[0].label == "rude"
 
 
 def test_a_federations_model_is_served_with_its_queue_and_explanations(light, make_plan, tmp_path):

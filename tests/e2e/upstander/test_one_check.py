@@ -72,11 +72,12 @@ def receive(plan, tmp_path):
 
 def test_a_ruined_first_model_waits_and_a_log_of_reports_spoils_no_later_one(receive):
     reports, model = rows(CRUEL[:60], []), receive.site / "model"
+    assert in_place_of(model) == starters.folder_of(None)
     receive(A, reports, weights=100)
     assert "worse than the starter on bundled" in choice.choice(receive.site).notice
-    assert in_place_of(model) == starters.folder_of(None)
+    assert (model.exists(), read_model(in_place_of(model)).labels) == (False, ("none", "bullying"))
     receive(B, reports)
-    assert in_place_of(model) == receive.site / "personal"
+    assert (model.exists(), in_place_of(model)) == (True, receive.site / "personal")
     assert Detector.load(in_place_of(model)).predict("Happy birthday!")[0].harm < 0.1
 
 

@@ -146,6 +146,19 @@ def test_any_of_a_rows_labels_is_right_and_an_unclear_row_is_skipped(cli, model,
     assert truth_of(Row(1, "", "a|c"), {"a": 0.1, "b": 0.6, "c": 0.3}) == 2
 
 
+def test_the_plans_meanings_apply_and_few_rows_give_wide_intervals(cli, make_plan, tmp_path):
+    plan = make_plan("model.meanings.ok=none", "model.meanings.abusive=harmful")
+    names = {"none": "ok", "rude": "abusive"}
+    rows = [(text, names[label]) for text, label in messages(80, seed=2)]
+    given = ("--model", save_fitted(tmp_path / "model", plan), "--json", "--data")
+    result = json.loads(cli("evaluate", *given, write_rows(tmp_path / "two.csv", rows[:2]))[1])
+    assert result["accuracy"] == 1
+    assert result["intervals"]["accuracy"] == pytest.approx([0.342, 1], abs=0.001)
+    assert result["intervals"]["calibration_error"] is None
+    rates = ("--false-alarms", "20%", "--missed", "20%")
+    assert cli("calibrate", *given, write_rows(tmp_path / "all.csv", rows), *rates)[0] == 0
+
+
 def test_a_calibration_that_cannot_be_saved_is_refused(cli, model, data):
     model.with_name("model.calibration.toml").mkdir()
     assert "cannot be written" in cli("calibrate", "--model", model, "--data", data)[2]

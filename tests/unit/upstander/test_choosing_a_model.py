@@ -33,10 +33,14 @@ def school(trained, tmp_path, cli):
     class School:
         folder = fed.out / "site-01"
 
-        def receive(self, run, worse=False, rows=ROWS, judge=True):
+        def receive(self, run, worse=False, rows=ROWS, judge=True, **model):
             """Returns all that left the site."""
             with fed.site(rows) as ask:
-                ask(Ask.FINISH, edited(plan, resolved={"run": run}), bad if worse else good)
+                ask(
+                    Ask.FINISH,
+                    edited(plan, resolved={"run": run}, model=model),
+                    bad if worse else good,
+                )
                 if judge:
                     review(ask.app.responder.site, run)
                 return [
@@ -63,6 +67,17 @@ def test_a_worse_model_waits_for_approval_and_the_server_cannot_tell(school, cap
     assert school.models("--approve") == {"in_use": C}
     assert "no model" in school.models("--approve")
     assert school.models("--roll-back") == {"in_use": B, "pinned": B}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"harmless": ("rude",)}, {"labels": ("none", "mean"), "meanings": {"rude": ("mean",)}}],
+)
+def test_no_comparison_chooses_the_labels_that_moderators_give(school, change):
+    school.receive(A), school.receive(B, **change)
+    assert school.models() == {"in_use": A, "waiting": B}
+    assert "labels or their meanings differ" in choice.choice(school.folder).notice
+    assert school.models("--approve") == {"in_use": B}
 
 
 def test_a_rollback_lasts_until_it_is_lifted(school):
