@@ -21,7 +21,7 @@ from upstander.provision.draft import Draft
 from upstander.simulation.experiment import Experiment, centralised
 from upstander_client.privacy.accountant import plan_epsilon
 from upstander_client.training.cache import FeatureCache
-from upstander_common.formats.files import write_atomically
+from upstander_common.disk import write_atomically
 from upstander_common.plan import Plan
 from upstander_common.plan.layout import Vector
 from upstander_detector.evaluation.bias import KINDS, bias

@@ -65,7 +65,9 @@ def models(
                 raise UpstanderError(f"{folder} has no model in use to pin.")
             upkeep.use(folder, used)
         elif unpin or approve or reject:
-            (upkeep.unpin if unpin else upkeep.approve if approve else upkeep.reject)(folder)
+            from upstander.upkeep import choosing
+
+            (choosing.unpin if unpin else choosing.approve if approve else choosing.reject)(folder)
         elif delete_old:
             upkeep.delete_old(folder)
         elif delete:

@@ -72,7 +72,7 @@ def restore(
 def _restore_site(
     backup: "Backup", folder: Path, data: Path | None, columns: "Columns", said: str
 ) -> None:
-    from upstander.upkeep.models import fit_personal
+    from upstander.upkeep.choosing import fit_personal
     from upstander.upkeep.restoring_site import restore_site
     from upstander_client.site.rows import source_of
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import write_atomically
 from upstander_detector.files.header import Columns
 
 UNFINISHED = ".after-run.json"

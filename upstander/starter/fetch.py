@@ -16,8 +16,9 @@ from xml.etree.ElementTree import ParseError
 
 from upstander.starter import sources
 from upstander.starter.corpora import QUESTIONS
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
-from upstander_common.formats.files import check_unused, write_atomically
+from upstander_common.formats.files import check_unused
 from upstander_common.task import SOSNET
 from upstander_common.unit import open_position
 from upstander_detector.files.clean import Example, clean

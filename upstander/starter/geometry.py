@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from upstander_common.formats.files import write_atomically
+from upstander_common.disk import write_atomically
 from upstander_detector.local.features import with_features
 from upstander_detector.model.heads.corrected import WHITENED_DIRECTIONS
 from upstander_detector.model.ops import NumpyOps, Weights

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from upstander_common.disk import write_atomically as write_atomically
+from upstander_common.disk import write_atomically
 from upstander_common.errors import UpstanderError
 
 STAGING, STAGING_LOCK = ".transaction.partial", ".transaction.lock"
