@@ -150,11 +150,13 @@ def review(folder: Path) -> None:
         if not (folder / _TOKEN).exists():
             write_atomically(folder / _TOKEN, secrets.token_urlsafe().encode(), 0o600)
         shown = os.environ["UPSTANDER_TOKEN"] = (folder / _TOKEN).read_text().strip()
+    trained = (folder / MODEL).is_dir()
+    what = "Try the new model" if trained else "The run gave no usable model. Try the starter"
     stdout.print(
-        f"Try the new model at {page} and sign in with the token {shown}\n"
+        f"{what} at {page} and sign in with the token {shown}\n"
         "Ctrl-C stops it, and docker compose up brings it back."
     )
-    moderate.serve(str(folder / MODEL), host="0.0.0.0", public_url=page)
+    moderate.serve(str(folder / MODEL) if trained else None, host="0.0.0.0", public_url=page)
 
 
 def _page(name: str, port: int) -> str:

@@ -55,7 +55,7 @@ Model = Annotated[
     typer.Option(
         "--model",
         metavar="DIR|NAME",
-        help="A model's folder, starter (default) or starter-multilingual.",
+        help="A model's folder, or starter (default), starter-ensemble or starter-multilingual.",
     ),
 ]
 ModelFolder = Annotated[Path, typer.Option("--model", metavar="DIR", help="A trained model.")]
