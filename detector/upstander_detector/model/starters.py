@@ -30,6 +30,8 @@ DEFAULT = "starter"
 _SHIPPED = {
     "starter": ("starter-1", "starter-2"),
     "starter-1": ("starter-1",),
+    "starter-large": ("starter-large-1",),
+    "starter-ensemble": ("starter-ensemble-1",),
     "starter-multilingual": ("starter-multilingual-1",),
 }
 NAMES = tuple(_SHIPPED)

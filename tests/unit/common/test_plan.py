@@ -10,13 +10,18 @@ def plan(*overrides, **source):
     return Draft.load(overrides=overrides, **source).plan()
 
 
-def test_the_default_is_the_main_papers_federation():
-    edge = plan()
-    federation = edge.federation
-    assert (federation.clients, edge.sites_per_round, federation.rounds) == (20, 10, 100)
+def test_the_default_is_fedprox_with_local_steps_and_adapters_on_the_ensemble():
+    default = plan()
+    federation = default.federation
+    assert default.model.members == ("starter-ensemble",) and default.model.public_basis
+    assert default.strategy == "fedprox" and default.steps("heads") > 1 < default.steps("adapters")
+    assert (federation.clients, default.sites_per_round) == (20, 10)
     assert (federation.dropout, federation.alpha, federation.max_update_bytes) == (0.1, 0.5, 10**6)
-    assert (edge.privacy.mode, edge.target_epsilon, edge.privacy.delta) == ("local", 1, 1e-5)
-    assert edge.rounds("adapters") > 0 < plan(preset="paper").rounds("adapters")
+    privacy = default.privacy
+    assert (privacy.mode, default.target_epsilon, privacy.delta) == ("local", 1, 1e-5)
+    assert default.rounds("adapters") > 0 < plan(preset="paper").rounds("adapters")
+    assert plan(preset="edge").model.members == ("starter",)
+    assert plan("privacy.mode=distributed").strategy == "fedsgd"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +56,7 @@ def test_lists_survive_a_shell(value):
         (["privacy.epsilon=true"], "privacy.epsilon = True"),
         (["model.layers=[0,true]"], r"model.layers = \[0, True"),
         (["training.learning_rates={a=true}"], "training.learning_rates"),
-        (["format=true"], "format = True"),
+        (["format=true"], "does not read format True"),
         (["federation.rounds"], "KEY=VALUE"),
         (["privacy.epsilon=nan"], "privacy.epsilon"),
         (["privacy=3"], "privacy = 3"),

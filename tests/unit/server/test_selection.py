@@ -12,6 +12,8 @@ from upstander_server.aggregation.optimiser import Optimiser
 from upstander_server.rounds.evaluation import Plateau, estimate
 from upstander_server.rounds.selection import Selection
 
+HUNDRED_ROUNDS = ("federation.rounds=100", "training.adapters.share_of_rounds=0.1")
+
 
 @given(st.integers(1, 30), st.floats(0.05, 1), st.integers(1, 60))
 def test_rounds_are_full_and_spread_evenly_up_to_the_cap(clients, participation, rounds):
@@ -28,12 +30,12 @@ def test_rounds_are_full_and_spread_evenly_up_to_the_cap(clients, participation,
 
 
 def test_sites_that_stay_are_not_used_past_their_cap_when_others_leave():
-    selection = Selection(Draft.load().plan())
+    selection = Selection(Draft.load(overrides=HUNDRED_ROUNDS).plan())
     assert sum(len(selection.choose(range(5), "heads")) for _ in range(90)) == 5 * 45
 
 
 def test_a_failed_sum_is_retried_only_while_there_is_budget_to_spare():
-    settings = ["privacy.mode=distributed", "federation.participation=0.5"]
+    settings = [*HUNDRED_ROUNDS, "privacy.mode=distributed", "federation.participation=0.5"]
     selection = Selection(Draft.load(overrides=settings).plan())
     assert [len(selection.retry(range(10), range(10), "heads")) for _ in range(3)] == [10, 10, 0]
     assert len(selection.retry(range(10), [], "heads")) == 10

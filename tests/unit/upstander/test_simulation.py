@@ -28,7 +28,9 @@ def test_a_training_file_that_is_all_tested_on_is_refused(tmp_path):
 
 
 def test_the_time_left_follows_the_pace_of_the_current_phase():
-    plan = Draft.load(overrides=["training.adapters.share_of_rounds=0.2"]).plan()
+    plan = Draft.load(
+        overrides=["federation.rounds=100", "training.adapters.share_of_rounds=0.2"]
+    ).plan()
     rounds = [{"phase": "heads", "seconds": 1}] * 80 + [{"phase": "adapters", "seconds": 10}] * 5
     assert seconds_left(plan, 500, 1, rounds) == 150
     assert seconds_left(plan, 60, 0.25, []) > 180

@@ -86,6 +86,7 @@ def test_a_peer_who_knows_its_own_noise_is_counted_by_default(sites, exposed):
         "privacy.mode=distributed",
         f"federation.clients={sites}",
         "federation.participation=1",
+        "model.public_basis=false",
     )
     new, old = cost(*shared), cost(*shared, "privacy.curious_peers=0")
     assert new["epsilon_against_server"] < 0.95 < new["epsilon_against_peer"] == new["epsilon"] <= 1

@@ -31,7 +31,8 @@ def test_a_sites_report_explains_its_epsilon_and_keeps_a_servers_words_as_text(f
     page = (site / "report.html").read_text("utf-8")
     for words in ("2.8 times", "1 in 100,000", "about 73.1% sure", "refused, 2 times"):
         assert words in page
-    assert page.count("&lt;script&gt;") == 1 and "<script" not in page
+    assert page.count("The policy refused the plan") == 1
+    assert "&lt;script&gt;" in page and "<script" not in page
     assert not any(text in page for text, _ in ROWS)
     assert (
         "already exists" in cli("report", site, "--out", shutil.copy(__file__, site / "a.html"))[2]
