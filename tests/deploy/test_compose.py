@@ -14,6 +14,7 @@ from upstander.cli.commands import app
 SITES = ["site-01", "site-02", "site-03"]
 DEMO, GPU = DEPLOY / "docker-compose.yml", DEPLOY / "docker-compose.gpu.yml"
 CLIENT, SERVE = DEPLOY / "docker-compose.client.yml", DEPLOY / "docker-compose.serve.yml"
+SITE = DEPLOY / "docker-compose.site.yml"
 
 
 @pytest.fixture
@@ -38,6 +39,13 @@ def test_each_party_mounts_only_its_own_folder(config, tmp_path):
         assert {v["source"] for v in found[name]["volumes"]} <= {*writable, "members"}
 
 
+def test_one_file_runs_a_service_and_a_client_on_the_same_decisions(config):
+    found = config(SITE, SITE="/a")["services"]
+    assert found["serve"]["volumes"] == found["client"]["volumes"]
+    assert found["client"]["command"] == ["upstander", "client", "/srv/site", "--stay"]
+    assert "--feedback /srv/site" in " ".join(found["serve"]["command"])
+
+
 def test_the_file_at_the_top_gives_the_same_services(config):
     assert config(ROOT / "compose.yaml")["services"] == config(DEMO)["services"]
 
@@ -54,7 +62,7 @@ def test_the_override_gives_the_clients_a_gpu_and_a_cuda_build(config):
         assert service["image"] == found["provision"]["image"] != "upstander-client"
 
 
-@pytest.mark.parametrize("file", [DEMO, CLIENT, SERVE], ids=lambda file: file.name)
+@pytest.mark.parametrize("file", [DEMO, CLIENT, SERVE, SITE], ids=lambda file: file.name)
 def test_every_service_is_confined_and_has_a_command_that_the_program_takes(config, file):
     for name, service in config(file, SITE="/a site", DATA_DIR="/data")["services"].items():
         assert service["cap_drop"] == ["ALL"]
@@ -70,6 +78,6 @@ def test_every_service_is_confined_and_has_a_command_that_the_program_takes(conf
         command.make_context(name, words)
 
 
-@pytest.mark.parametrize("file", [CLIENT, SERVE], ids=lambda file: file.name)
+@pytest.mark.parametrize("file", [CLIENT, SERVE, SITE], ids=lambda file: file.name)
 def test_a_real_sites_file_asks_for_the_sites_folder(config, file):
     assert "give the absolute path of the site's folder" in config(file, DATA_DIR="/data")

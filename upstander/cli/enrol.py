@@ -1,4 +1,4 @@
-"""`enrol`: joining with a key that never leaves the site, renewing, and revoking."""
+"""`enrol`: joining by an exchange of files, renewing, and revoking."""
 
 import shlex
 from datetime import timedelta
@@ -10,7 +10,7 @@ import typer
 from upstander.cli import options
 from upstander.cli.output import print_json, print_table, stdout
 
-app = typer.Typer(help="Join with a site's own key; renew and revoke.", no_args_is_help=True)
+app = typer.Typer(help="List, renew and revoke sites, or enrol by files.", no_args_is_help=True)
 
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
 Federation = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that init wrote.")]
@@ -88,11 +88,12 @@ def revoke(
         bool, typer.Option("--old", help="Keep the site and its newest certificate.")
     ] = False,
 ) -> None:
-    """At the coordinator: shut a site out."""
+    """At the coordinator: shut a site out, or withdraw its invitation."""
     from upstander.provision import enrolment
 
     count = enrolment.revoke(federation, name, keep_newest=old)
-    stdout.print(f"Revoked {count} of {name}'s certificates. {_LIVE}")
+    invitation = "" if old else ", and any invitation"
+    stdout.print(f"Revoked {count} of {name}'s certificates{invitation}. {_LIVE}")
 
 
 @app.command()
@@ -131,7 +132,7 @@ def trust(
 
 @app.command("list")
 def list_sites(federation: Federation, as_json: options.Json = False) -> None:
-    """At the coordinator: who is enrolled or revoked, and when each certificate expires."""
+    """At the coordinator: who is invited, enrolled or revoked, and until when."""
     from upstander.provision.register import listing
 
     found = listing(federation)
@@ -142,6 +143,11 @@ def list_sites(federation: Federation, as_json: options.Json = False) -> None:
         (site["name"], site["status"], c["fingerprint"][:16], c["status"], c["expires"])
         for site in found["sites"]
         for c in site["certificates"]
+    ]
+    rows += [
+        (site["name"], "invited", "", site["status"], site["expires"])
+        for site in found["invitations"]
+        if site["status"] != "used"
     ]
     shown = [(*row, (expires or "unknown")[:10]) for *row, expires in rows]
     if shown:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from upstander.cli import compose, enrol, operate, options, parties
+from upstander.cli import compose, enrol, invite, operate, options, parties
 from upstander.cli.output import print_json, printable, stderr, stdout
 from upstander.cli.summary import show_summary
 from upstander_common.errors import UpstanderError
@@ -27,7 +27,7 @@ class RuntimeName(StrEnum):
 
 def register(app: typer.Typer) -> None:
     app.command(rich_help_panel="Try it")(simulate)
-    for command in (init, parties.server, parties.client):
+    for command in (init, invite.invite, invite.admit, invite.join, parties.server, parties.client):
         app.command(rich_help_panel="Run a federation")(command)
     app.add_typer(enrol.app, name="enrol", rich_help_panel="Run a federation")
     app.add_typer(compose.app, name="compose", hidden=True)
@@ -143,25 +143,38 @@ def simulate(
 
 def init(
     out: options.Out,
-    sites: Annotated[int, typer.Option(min=1, help="How many sites train.")],
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME...", help="The sites to invite.")
+    ] = None,
+    sites: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many sites train. With no names, their keys are made here."),
+    ] = None,
     host: Annotated[str, typer.Option(help="Where sites reach the server.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65_535)] = 7441,
     public_site: Annotated[
         bool, typer.Option("--public-site", help="Add a site that validates on public data.")
     ] = False,
     enrolling: Annotated[
-        bool, typer.Option("--enrol", help="Write no site folders: sites make their own keys.")
+        bool, typer.Option("--enrol", help="With --sites: make no keys, and invite them later.")
     ] = False,
     preset: options.Preset = None,
     plan: options.PlanFile = None,
     overrides: options.Overrides = None,
 ) -> None:
-    """Write the folders of a federation: the plan, certificates, policies and ledgers."""
+    """Create a federation, and write an invitation for each site that is named."""
     from upstander.provision.draft import Draft
+    from upstander.provision.invitations import check_names
     from upstander_common.formats.files import check_unused
 
     check_unused(out)
-    draft = Draft.load(preset, plan, overrides or ()).with_sites(sites, "--sites")
+    check_names(names := names or [])
+    if not (names or sites):
+        raise UpstanderError("name the sites to invite, as in: init --out DIR northgate riverside")
+    if sites and sites < len(names):
+        raise UpstanderError(f"--sites is {sites}, but {len(names)} sites are named.")
+    draft = Draft.load(preset, plan, overrides or ()).with_queue_labels()
+    draft = draft.with_sites(sites or len(names), "--sites" if sites else "the list of names")
     draft = draft.with_defaults({"evaluation.holdout": 0} if public_site else {})
     checked = options.plan_with_harmless_labels(draft)
 
@@ -170,13 +183,14 @@ def init(
     from upstander_common.formats.model_folder import guarantee
 
     resolved = resolve(checked)
-    provision(out, resolved, host, port, public_site, enrolling)
+    provision(out, resolved, host, port, public_site, enrolling or bool(names))
     stdout.print(guarantee(resolved))
+    stdout.print(printable(f"Labels: {', '.join(resolved.model.labels)}."))
+    if names:
+        invite.invite(out, names)
+        return
     if enrolling:
-        stdout.print(
-            "Each site now runs upstander enrol request, and sends its request.pem. Answer with:\n"
-            f"  upstander enrol sign {shlex.quote(str(out))} request.pem --out kit.toml"
-        )
+        stdout.print(f"Invite each site with:\n  upstander invite {shlex.quote(str(out))} NAME")
         return
     stdout.print(
         f"Give each site its own folder in {out} by a secure route, and keep "

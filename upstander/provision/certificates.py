@@ -53,7 +53,7 @@ class Authority:
         return Credentials(self.certificate, self.certificate, key_pem(self._key))
 
     def for_server(self, host: str, key: ec.EllipticCurvePublicKey) -> bytes:
-        names = x509.SubjectAlternativeName([_host_name(host)])
+        names = x509.SubjectAlternativeName([host_name(host)])
         return self._issue("server", key, LIFE, ExtendedKeyUsageOID.SERVER_AUTH, names)
 
     def for_site(self, name: str, key: ec.EllipticCurvePublicKey, life: timedelta = LIFE) -> bytes:
@@ -111,7 +111,7 @@ def subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
 
 
-def _host_name(host: str) -> x509.GeneralName:
+def host_name(host: str) -> x509.GeneralName:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

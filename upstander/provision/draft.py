@@ -86,6 +86,11 @@ class Draft:
             values = _merged(_nested(key, value), values)
         return replace(self, values=values)
 
+    def with_queue_labels(self) -> "Draft":
+        """The labels that moderators give on a starter, unless the plan or its preset has some."""
+        labels = {"model": {"labels": list(starters.LABELS)}}
+        return replace(self, suggested=_merged(labels, self.suggested))
+
     def with_sites(self, sites: int, why: str) -> "Draft":
         if self.get("federation.clients") not in (None, sites):
             raise UpstanderError(

@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from upstander.provision import certificates
 from upstander.provision.certificates import Authority, key_pem, load_key, new_key
-from upstander.provision.folders import ISSUED, file_copy, furnish
-from upstander.provision.register import issued
+from upstander.provision.folders import file_copy, furnish
+from upstander.provision.register import ISSUED, Invited, issued
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
 from upstander_common.certificates import check_credentials, common_name
@@ -29,7 +29,8 @@ from upstander_common.plan import ResolvedPlan
 
 REQUEST = "request.pem"
 _NEXT_KEY = "key.next.pem"
-_MAX_REQUEST_BYTES = 10_000
+MAX_REQUEST_BYTES = 10_000
+_OF_A_QUEUE = {"feedback.sqlite", "feedback.key", "database.toml"}
 _UNREADABLE = (ValueError, TypeError, IndexError, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
@@ -59,9 +60,12 @@ def request(folder: Path, name: str | None, move: bool = False) -> str:
                 "To take another in another federation, give --move."
             )
         name = own if name is None else name
-    elif folder.exists() and {path.name for path in folder.iterdir()} - {REQUEST, _NEXT_KEY}:
-        raise UpstanderError(f"{folder} is in use, and is not a site's folder. Give a new one.")
-    name = _checked(folder.resolve().name if name is None else name)
+    elif folder.exists() and not _may_become_a_site(folder):
+        raise UpstanderError(
+            f"{folder} is in use, and is not a site's folder. Give a new one, or the one in which "
+            "serve keeps its queue."
+        )
+    name = checked_name(folder.resolve().name if name is None else name)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # A request that is still open keeps its key, so that the kit for it stays good.
     if not (folder / _NEXT_KEY).exists():
@@ -72,58 +76,85 @@ def request(folder: Path, name: str | None, move: bool = False) -> str:
     return check_code(pem)
 
 
-def sign(federation: Path, file: Path, out: Path, renew: bool, life: timedelta) -> tuple[Kit, str]:
-    """Only the name and the key are taken from a request. Returns its check code with the kit."""
-    with file.open("rb") as source:
-        pem = source.read(_MAX_REQUEST_BYTES)
+def read_request(pem: bytes, source: object) -> tuple[str, ec.EllipticCurvePublicKey]:
+    """Only the name and the key are taken from a request."""
     try:
         asked = x509.load_pem_x509_csr(pem)
-        name, key = _checked(common_name(asked)), asked.public_key()
+        name, key = checked_name(common_name(asked)), asked.public_key()
         if not (asked.is_signature_valid and isinstance(key, ec.EllipticCurvePublicKey)):
             raise ValueError("not signed by its own elliptic-curve key")
         if not isinstance(key.curve, ec.SECP256R1):
             raise ValueError("not on P-256")
     except _UNREADABLE:
-        raise UpstanderError(f"{file} is not a {REQUEST} from upstander enrol request.") from None
+        raise UpstanderError(f"{source} is not a {REQUEST} from upstander enrol request.") from None
+    return name, key
+
+
+def sign(federation: Path, file: Path, out: Path, renew: bool, life: timedelta) -> tuple[Kit, str]:
+    """Returns the request's check code with the kit."""
+    with file.open("rb") as source:
+        name, key = read_request(pem := source.read(MAX_REQUEST_BYTES), file)
     if out.exists():
         raise UpstanderError(f"{out} already exists. Give --out a new file.")
-    server = federation / "server"
-    with _changing(federation) as settings:
-        if name in settings.sites and not renew:
-            raise UpstanderError(
-                f"{name!r} is already enrolled. If this is that site, give --renew."
-            )
-        if renew and name not in issued(federation):
-            raise UpstanderError(f"{name!r} has no certificate to renew. Leave out --renew.")
+    with changing(federation) as settings:
+        check_renewal(federation, settings, name, renew)
         authority, plan = (
             Authority.read(federation / "authority"),
-            ResolvedPlan.read(server / folders.PLAN),
+            ResolvedPlan.read(federation / "server" / folders.PLAN),
         )
         certificate = authority.for_site(name, key, life)
-        host = certificates.host_of(Credentials.read(server).certificate)
         kit = Kit(
             authority=authority.certificate.decode(),
             certificate=certificate.decode(),
-            site=SiteSettings(
-                name=name, host=host, port=settings.port, labels=plan.model.known_labels
-            ),
+            site=settings_for(federation, name, plan),
             plan=plan,
         )
-        # Listed before it can be used, so that revoking the site never misses a certificate.
-        listed = (federation / ISSUED).read_bytes() + file_copy(federation, certificate).encode()
-        write_atomically(federation / ISSUED, listed)
+        record_issue(federation, certificate)
         kit.write(out)
-        sites = tuple(dict.fromkeys((*settings.sites, name)))
-        settings.model_copy(update={"sites": sites}).write(server / folders.SERVER)
+        let_in(federation, settings, name)
     return kit, check_code(pem)
 
 
+def check_renewal(federation: Path, settings: ServerSettings, name: str, renew: bool) -> None:
+    if name in settings.sites and not renew:
+        raise UpstanderError(f"{name!r} is already enrolled. If this is that site, give --renew.")
+    if renew and name not in issued(federation):
+        raise UpstanderError(f"{name!r} has no certificate to renew. Leave out --renew.")
+
+
+def settings_for(federation: Path, name: str, plan: ResolvedPlan) -> SiteSettings:
+    host = certificates.host_of(Credentials.read(federation / "server").certificate)
+    port = ServerSettings.of(federation / "server").port
+    return SiteSettings(name=name, host=host, port=port, labels=plan.model.known_labels)
+
+
+def record_issue(federation: Path, certificate: bytes) -> None:
+    """For before it can be used, so that revoking the site never misses a certificate."""
+    listed, line = (federation / ISSUED).read_bytes(), file_copy(federation, certificate).encode()
+    if line not in listed:
+        write_atomically(federation / ISSUED, listed + line)
+
+
+def let_in(federation: Path, settings: ServerSettings, name: str) -> None:
+    sites = tuple(dict.fromkeys((*settings.sites, name)))
+    settings.model_copy(update={"sites": sites}).write(federation / "server" / folders.SERVER)
+
+
 def accept(folder: Path, file: Path, move: bool = False) -> Kit:
+    kit = Kit.read(file)
+    take_in(folder, kit, first_policy(kit.plan), file, move)
+    return kit
+
+
+def first_policy(plan: ResolvedPlan) -> Policy:
+    """A plan chooses the encoders and the unit, and can loosen nothing else."""
+    encoders = tuple(f"{member}@{plan.model.revisions[member]}" for member in plan.model.members)
+    return Policy(encoders=encoders, unit=plan.privacy.unit)
+
+
+def take_in(folder: Path, kit: Kit, policy: Policy, file: Path, move: bool) -> None:
     """A renewal, or a `move` to another federation, keeps the policy and the ledger."""
-    kit, keys = (
-        Kit.read(file),
-        [p for p in (folder / _NEXT_KEY, folder / folders.KEY) if p.exists()],
-    )
+    keys = [p for p in (folder / _NEXT_KEY, folder / folders.KEY) if p.exists()]
     try:
         certificate = x509.load_pem_x509_certificate(kit.certificate.encode())
         authority = x509.load_pem_x509_certificate(kit.authority.encode())
@@ -135,14 +166,7 @@ def accept(folder: Path, file: Path, move: bool = False) -> Kit:
     ours = [p for p in keys if load_key(p.read_bytes()).public_key() == certificate.public_key()]
     if not ours:
         raise UpstanderError(f"{file} does not answer a request that was made in {folder}.")
-    known = folder / folders.AUTHORITY
-    old = _federation_of(known.read_bytes()) if known.exists() else None
-    new = _federation_of(kit.authority.encode())
-    if old not in (None, new) and not move:
-        raise UpstanderError(
-            f"{file} is from another federation than the one that {folder} is in. "
-            "To leave that one for this, with the same ledger, give --move."
-        )
+    old, new = check_move(folder, kit.authority, file, move)
     credentials = Credentials(
         kit.authority.encode(), kit.certificate.encode(), ours[0].read_bytes()
     )
@@ -152,21 +176,35 @@ def accept(folder: Path, file: Path, move: bool = False) -> Kit:
 
         with lock_of(folder):
             Ledger(folder / folders.LEDGER).record_move(old, new, SiteSettings.of(folder).target)
-    write_atomically(known, credentials.authority)
+    write_atomically(folder / folders.AUTHORITY, credentials.authority)
     write_atomically(folder / folders.CERTIFICATE, credentials.certificate)
     ours[0].replace(folder / folders.KEY)
-    model = kit.plan.model
-    encoders = tuple(f"{member}@{model.revisions[member]}" for member in model.members)
-    furnish(folder, kit.site, kit.plan, Policy(encoders=encoders, unit=kit.plan.privacy.unit))
+    furnish(folder, kit.site, kit.plan, policy)
     if not (folder / _NEXT_KEY).exists():
         (folder / REQUEST).unlink(missing_ok=True)
-    return kit
+
+
+def check_move(folder: Path, authority: str, file: Path, move: bool) -> tuple[str | None, str]:
+    """Returns the federation that the site is in, if any, and the authority's."""
+    known = folder / folders.AUTHORITY
+    old = _federation_of(known.read_bytes()) if known.exists() else None
+    new = _federation_of(authority.encode())
+    if old not in (None, new) and not move:
+        raise UpstanderError(
+            f"{file} is from another federation than the one that {folder} is in. "
+            "To leave that one for this, with the same ledger, give --move."
+        )
+    return old, new
 
 
 def revoke(federation: Path, name: str, keep_newest: bool) -> int:
-    """Returns how many certificates were revoked."""
-    with _changing(federation) as settings:
-        if not (own := issued(federation).get(name)):
+    """Withdraws the site's invitation too. Returns how many certificates were revoked."""
+    with changing(federation) as settings:
+        invited = Invited.of(federation).sites
+        if withdrawn := name in invited and not keep_newest:
+            del invited[name]
+            Invited(sites=invited).save(federation)
+        if not ((own := issued(federation).get(name, [])) or withdrawn):
             raise UpstanderError(
                 f"no certificate was issued to {name!r}. See {federation / ISSUED}."
             )
@@ -182,7 +220,7 @@ def revoke(federation: Path, name: str, keep_newest: bool) -> int:
 
 def renew_server(federation: Path) -> None:
     """The key stays, so that only one file changes under a running server."""
-    with _changing(federation):
+    with changing(federation):
         old = Credentials.read(federation / "server")
         host, key = certificates.host_of(old.certificate), load_key(old.key).public_key()
         certificate = Authority.read(federation / "authority").for_server(host, key)
@@ -191,7 +229,7 @@ def renew_server(federation: Path) -> None:
 
 def renew_authority(federation: Path) -> bytes:
     """Returns the new certificate, which each site must `trust` before the old one ends."""
-    with _changing(federation) as settings:
+    with changing(federation) as settings:
         pem = Authority.renewed(federation / "authority").certificate
         write_atomically(federation / "authority" / folders.CERTIFICATE, pem)
         for party in ("authority", "server"):
@@ -205,7 +243,7 @@ def trust(folder: Path, file: Path) -> x509.Certificate:
     SiteSettings.of(folder)
     old = x509.load_pem_x509_certificate((folder / folders.AUTHORITY).read_bytes())
     with file.open("rb") as source:
-        pem = source.read(_MAX_REQUEST_BYTES)
+        pem = source.read(MAX_REQUEST_BYTES)
     try:
         (new := x509.load_pem_x509_certificate(pem)).verify_directly_issued_by(old)
         if (new.subject, new.public_key()) != (old.subject, old.public_key()):
@@ -220,6 +258,12 @@ def trust(folder: Path, file: Path) -> x509.Certificate:
     return new
 
 
+def _may_become_a_site(folder: Path) -> bool:
+    """A site may have moderated for months before it joins, and its decisions are to train."""
+    names = {path.name for path in folder.iterdir()}
+    return names <= {REQUEST, _NEXT_KEY} or bool(names & _OF_A_QUEUE and folders.KEY not in names)
+
+
 def _federation_of(authority: bytes) -> str:
     """What an authority's certificates share: its key."""
     form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
@@ -228,13 +272,13 @@ def _federation_of(authority: bytes) -> str:
 
 
 @contextmanager
-def _changing(federation: Path) -> Iterator[ServerSettings]:
+def changing(federation: Path) -> Iterator[ServerSettings]:
     issued(federation)
     with FileLock(federation / "authority" / "enrol.lock"):
         yield ServerSettings.of(federation / "server")
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     fits = name.isprintable() and 0 < len(name.encode()) <= 64
     if not fits or name != name.strip() or name == "server":
         raise UpstanderError(

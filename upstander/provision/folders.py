@@ -5,6 +5,7 @@ from pathlib import Path
 from cryptography import x509
 
 from upstander.provision.certificates import Authority, key_pem, new_key
+from upstander.provision.register import ISSUED
 from upstander_client.privacy import policy
 from upstander_client.privacy.ledger import Ledger
 from upstander_client.privacy.policy import Policy
@@ -17,7 +18,6 @@ from upstander_common.formats.folders import Credentials, ServerSettings, SiteSe
 from upstander_common.plan import ResolvedPlan
 
 PUBLIC_SITE = "public-site"
-ISSUED = Path("authority", "fingerprints.txt")
 
 
 def provision(
@@ -33,9 +33,8 @@ def provision(
     names += [PUBLIC_SITE] * public_site
     certificate = authority.for_server(host, key.public_key())
     server = _folder(out / "server", Credentials(authority.certificate, certificate, key_pem(key)))
-    loopback = host in ("localhost", "::1") or host.startswith("127.")
-    listen = host if loopback else "::" if ":" in host else "0.0.0.0"
-    ServerSettings(host=listen, port=port, sites=tuple(names)).write(server / folders.SERVER)
+    listener = ServerSettings(host=listening_on(host), port=port, sites=tuple(names))
+    listener.write(server / folders.SERVER)
     plan.write(server / folders.PLAN)
     # The server's machine does not need this key, and without it cannot invent sites.
     _folder(out / "authority", authority.credentials)
@@ -46,6 +45,12 @@ def provision(
         furnish(site, settings, plan, policies[name == PUBLIC_SITE])
         issued += file_copy(out, credentials.certificate)
     write_atomically(out / ISSUED, issued.encode())
+
+
+def listening_on(host: str) -> str:
+    """The address to bind, for a machine that others reach as `host`."""
+    loopback = host in ("localhost", "::1") or host.startswith("127.")
+    return host if loopback else "::" if ":" in host else "0.0.0.0"
 
 
 def furnish(site: Path, settings: SiteSettings, plan: ResolvedPlan, rules: Policy) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from upstander.provision.register import withdraw_again
 from upstander.upkeep.backups import Backup, party
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.beside_backups import kept_beside_backups
@@ -36,6 +37,7 @@ def restore_server(backup: Backup, folder: Path) -> int | None:
         backup.find_lists(party(copy, kind), party(folder, kind))
         lists = kept_beside_backups(party(copy, kind), SERVER)
         revoked = _revoke_again(party(copy, kind), lists)
+        withdraw_again(copy)
         if is_unused(folder):
             # Last comes what lets a server start.
             for path in sorted(copy.iterdir(), key=lambda path: path.stem == "server"):

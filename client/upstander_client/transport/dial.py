@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from upstander_client.transport.proxy import proxy_for
 from upstander_common.errors import Rejected, UpstanderError
-from upstander_common.formats.folders import Credentials, SiteSettings
+from upstander_common.formats.folders import Address, Credentials, SiteSettings
 from upstander_common.formats.versions import version_of
 from upstander_common.plan import ResolvedPlan
 from upstander_common.wire import codec, messages
@@ -27,18 +27,25 @@ class NoAnswerError(UpstanderError):
 
 def channel(settings: SiteSettings, keys: Credentials) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(keys.authority, keys.key, keys.certificate)
-    proxy = proxy_for(settings.host)
+    return open_channel(settings, credentials)
+
+
+def open_channel(
+    address: Address, credentials: grpc.ChannelCredentials, *more: tuple[str, str]
+) -> grpc.Channel:
+    proxy = proxy_for(address.host)
     options = (
+        *more,
         *codec.KEEPALIVE,
         ("grpc.http_proxy", proxy.url) if proxy else ("grpc.enable_http_proxy", 0),
         ("grpc.max_receive_message_length", codec.MAX_FRAME_BYTES),
         # A shared pool would hand a new channel the last one's dead connection.
         ("grpc.use_local_subchannel_pool", 1),
     )
-    return grpc.secure_channel(settings.target, credentials, options)
+    return grpc.secure_channel(address.target, credentials, options)
 
 
-def route(settings: SiteSettings) -> str:
+def route(settings: Address) -> str:
     """The server's address, and the proxy on the way to it if there is one."""
     proxy = proxy_for(settings.host)
     return f"{settings.target} through {proxy}" if proxy else settings.target

@@ -28,6 +28,12 @@ class Format(Enum):
     SETTINGS = "settings", 1
     POLICY = "policy", 1
     KIT = "kit", 1, "Ask for the kit again."
+    INVITATION = "invitation", 1, "Ask for the invitation again."
+    INVITED = (
+        "list of invitations",
+        1,
+        "Delete it, and invite again the sites that have not joined.",
+    )
     READING = "reading", 2, "Run upstander data settle."
     SOURCE = "source", 1, "Delete it, and give --data."
     VERSION = "model record", 1
