@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+SYNAPSE := .venv/synapse
 # cpu, or default for PyTorch's usual build, which on Linux brings 3 GB of CUDA libraries.
 TORCH ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo default || echo cpu)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -13,8 +14,8 @@ demo: $(READY)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder --ignore tests/deploy/slow
 
-# Flower's own runtime, a faulty network, and the demo from a built wheel.
-deployment: $(READY)
+# Flower's own runtime, a faulty network, a Matrix homeserver, and the demo from a built wheel.
+deployment: $(READY) $(SYNAPSE)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup tests/deploy/slow
 
 quick: $(READY)
@@ -39,6 +40,12 @@ gpu: $(READY)
 # After a change to wire.proto.
 wire: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Icommon --python_out=common --pyi_out=common upstander_common/wire/wire.proto
+
+# Synapse has an environment of its own, so that only these tests wait for it or need its wheels.
+$(SYNAPSE)/.installed: constraints.txt | $(READY)
+	$(BIN)/python -m venv --without-pip $(SYNAPSE)
+	$(BIN)/python -m pip --python $(SYNAPSE) install --quiet --no-compile --constraint constraints.txt matrix-synapse
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("Upstander needs Python 3.11 to 3.14. Name one with: make PYTHON=python3.11")'

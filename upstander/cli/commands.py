@@ -9,6 +9,7 @@ import click
 import typer
 
 from upstander.cli import (
+    connect,
     data,
     demo,
     detect,
@@ -46,6 +47,7 @@ app.command(rich_help_panel="Try it")(demo.demo)
 federate.register(app)
 detect.register(app)
 moderate.register(app)
+app.add_typer(connect.app, name="connect", rich_help_panel="Moderate")
 app.command(rich_help_panel="Use a model")(personalise.personalise)
 app.command(rich_help_panel="Run a federation")(privacy.privacy)
 for tool in (models.models, erase.erase, recover.backup, recover.restore, recover.recover):

@@ -43,6 +43,7 @@ class Format(Enum):
     ERASURES = "erasures", 2, "Without it, erased people would be trained on again. Restore it."
     QUEUE = "queue", 3
     DATABASE = "database location", 1
+    CONNECTOR = "connector", 1, "Delete it to read on from now."
     CHECKPOINT = "checkpoint", 1
     STATE = "state", 1, "Move it away. Training does not need it."
     ROUNDS = "rounds", 1, "Restore it, or move it away.", "format_version"
