@@ -6,6 +6,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from tests.in_process import clients_on_threads
 from tests.tiny import messages, write_rows
 from upstander.sites import supernode
+from upstander.sites.job import Job
 from upstander_common.formats.model_folder import load_model
 from upstander_server import app as server_app
 
@@ -38,6 +39,8 @@ def test_each_node_is_known_as_its_site_and_a_message_outlives_the_longest_wait(
     small = (f"model.members={members[0]}", "model.tuning=none", "federation.clients=2")
     fed = federation(*small, "federation.rounds=2", f"federation.deadline={week}")
     clients_on_threads(monkeypatch)
+    jobs, start = [], Job.start
+    monkeypatch.setattr(Job, "start", lambda *given: jobs.append(start(*given)))
     monkeypatch.setattr("upstander_server.transport.superlink._POLL_SECONDS", 0.01)
     for name in ("_run_id", "_node_id", "_task_id"):
         monkeypatch.setattr(TaskIdentity, name, 1)
@@ -45,5 +48,7 @@ def test_each_node_is_known_as_its_site_and_a_message_outlives_the_longest_wait(
     link = Link([{"site": str(fed.out / name), "data": data} for name in reversed(fed.names)])
     server_app.app(link, Context(0, 0, {}, RecordDict(), {"folder": str(fed.out / "server")}))
     assert [(line["selected"], line["dropped"]) for line in fed.rounds()] == [(fed.names, [])] * 2
+    for job in jobs:
+        job.wait()
     assert (load_model(fed.out / "site-02" / "model")[1] == fed.model()).all()
     assert min(link.lifetimes) > week

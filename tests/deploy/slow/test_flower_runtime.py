@@ -81,6 +81,7 @@ def test_the_same_apps_complete_a_run_on_flowers_runtime(federation, network, cl
         option = f'--run-config=folder="{server}"'
         run = start("run", "flwr", "run", DEPLOY / "flower", option, "--stream")
         assert run.wait(600) == 0, log("run")
+        until((fed.out / "site-01" / "model").exists, 120)  # Another process checks it first.
     assert "The run is complete" in log("run"), log("run") + log("site-01")
     assert [(line["selected"], line["dropped"]) for line in fed.rounds()] == [(fed.names, [])]
     assert (load_model(fed.out / "site-01" / "model")[1] == fed.model()).all()
