@@ -2,90 +2,118 @@
 
     python -m benchmarks.learning DATA
 
-A corpus's labels stand in for the moderators. Each figure is on its test part, at the same 5%.
+A corpus's labels stand in for the moderators. The model is refitted as the stream goes, as `serve`
+does it, and each figure is on the corpus's test part, weighted to the same 5%. The second table is
+of `--per-day`, through the real queue, with each stream as one day.
 """
 
 import argparse
-import csv
 import random
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.quality.corpora import Sample, english
+from upstander_detector.detector import Detector
 from upstander_detector.evaluation.bootstrap import Ranking
 from upstander_detector.local.check import Answers
-from upstander_detector.local.learning import Learner
+from upstander_detector.local.learning import Learner, Refit
 from upstander_detector.local.sampling import chance_of_draw
 from upstander_detector.model import starters
+from upstander_moderation import limits
+from upstander_moderation.queue import intake, workload
+from upstander_moderation.queue.sent import Sent
+from upstander_moderation.scoring import recent
+from upstander_moderation.scoring.fitting import Decision
+from upstander_moderation.scoring.scored import Scored
+from upstander_moderation.store import Database
+from upstander_moderation.store.options import choose
 
-ABUSE, SAMPLED = 0.05, 0.02
+ABUSE = 0.05
 DECISIONS = (25, 50, 100, 200)
 
 
-class Decision(NamedTuple):
-    text: str
-    labels: list[str]
-    chance: float
-
-
-def pools(data: Path) -> dict[str, Sample]:
-    found = english(data, "val", 100_000)
-    for name, harmless in (("HateXplain", "normal"), ("SOSNet", "not_cyberbullying")):
-        with (data / name.lower() / "train.csv").open(encoding="utf-8", newline="") as file:
-            found[name] = [(row["text"], row["label"] != harmless) for row in csv.DictReader(file)]
-    return found
-
-
-def decisions(learner: Learner, pool: Sample, rows: int, seed: int) -> list[Decision]:
-    """The starter fills the queue. Every seed has the same harmless messages, in another order."""
-    dice, calm = random.Random(seed), [row for row in pool if not row[1]][:rows]
+def stream_of(pool: Sample, rows: int, dice: random.Random) -> Sample:
+    calm = [row for row in pool if not row[1]][:rows]
     count = round(len(calm) * ABUSE / (1 - ABUSE))
     stream = calm + dice.sample([row for row in pool if row[1]], count)
     dice.shuffle(stream)
-    answers, made = learner.answers([text for text, _ in stream]), []
-    for (text, harmful), harm, allowed in zip(stream, answers.harm, answers.allowed, strict=True):
-        chance = chance_of_draw(harm, learner.review, SAMPLED) if allowed else 1
-        if dice.random() < chance:
-            made.append(Decision(text, ["harmful" if harmful else "none"], chance))
-    return made
+    return stream
 
 
-def gains(before: Answers, after: Answers, harmful: np.ndarray) -> list[float]:
-    """In AUC, in abuse queued at the starter's workload, in abuse queued, and in the workload."""
+def refits(
+    learner: Learner, stream: Sample, dice: random.Random
+) -> Iterator[tuple[int, Refit | None]]:
+    """Each refit fills the queue until the next. A short stream's last is at its end."""
+    texts, made, refit = [text for text, _ in stream], list[Decision](), None
+    for place, (text, harmful) in enumerate(stream):
+        allowed, harm = learner.answers([text], refit).allowed[0], learner.answers([text]).harm[0]
+        chance = chance_of_draw(harm, limits.SAMPLE_SHARE) if allowed else 1
+        if decided := dice.random() < chance:
+            made.insert(0, Decision(text, ("harmful" if harmful else "none",), chance))
+        if (decided and len(made) in DECISIONS) or place == len(stream) - 1:
+            refit = learner.learn(made)
+            refit = refit and learner.at_same_workload(refit, texts[: place + 1][-recent.MOST :])
+            yield len(made), refit
+            if len(made) == DECISIONS[-1]:
+                return
+
+
+def figures(answers: Answers, base: Answers, harmful: np.ndarray) -> list[float]:
+    """AUC, abuse queued at the base model's workload, abuse queued, and the workload."""
     weights = np.where(harmful, ABUSE / harmful.sum(), (1 - ABUSE) / (~harmful).sum())
-    workload = weights[~before.allowed].sum()
+    order = np.argsort(-answers.harm)
+    within = order[weights[order].cumsum() <= weights[~base.allowed].sum()]
+    auc, queued = Ranking(answers.harm, harmful, ~harmful).auc(weights), ~answers.allowed
+    caught = harmful[within].sum() / harmful.sum()
+    return [auc, caught, queued[harmful].mean(), weights[queued].sum()]
 
-    def figures(answers: Answers) -> np.ndarray:
-        order = np.argsort(-answers.harm)
-        within = order[weights[order].cumsum() <= workload]
-        auc = Ranking(answers.harm, harmful, ~harmful).auc(weights)
-        queued = ~answers.allowed
-        caught = harmful[within].sum() / harmful.sum()
-        return np.array([auc, caught, queued[harmful].mean(), weights[queued].sum()])
 
-    return list(figures(after) - figures(before))
+def limited(detector: Detector, stream: Sample, per_day: int) -> str:
+    verdicts = detector.predict([text for text, _ in stream])
+    times = np.linspace(0, workload.DAY, len(stream), endpoint=False).tolist()
+    batch = [Sent(text, written=1e9 + time) for (text, _), time in zip(stream, times, strict=True)]
+    with tempfile.TemporaryDirectory() as folder:
+        with (database := Database(Path(folder))).write() as connection:
+            choose(connection, per_day=per_day)
+        taken = intake.take(database, batch, list(map(Scored, verdicts)), detector.harmless)
+    queued = [one.item is not None for one in taken]
+    unseen = 1 - np.mean([q for q, (_, harmful) in zip(queued, stream, strict=True) if harmful])
+    estimate = workload.unseen_share([verdict.harm for verdict in verdicts], queued)
+    wanted, dangers = (
+        sum(v.action != "allow" for v in verdicts),
+        sum(bool(v.dangers) for v in verdicts),
+    )
+    return f"{len(stream)} | {wanted} | {sum(queued)} | {dangers} | {unseen:.0%} | {estimate:.0%}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--rows", type=int, default=1500, help="Harmless messages in a stream.")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=4750, help="Harmless messages in a stream.")
+    parser.add_argument("--test-rows", type=int, default=1000)
+    parser.add_argument("--per-day", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    tests, learner = english(options.data, "test", 1000), Learner(starters.folder_of(None))
+    dice, pools = random.Random(options.seed), english(options.data, "val", 100_000)
+    streams = {name: stream_of(pool, options.rows, dice) for name, pool in pools.items()}
+    learner = Learner(starters.folder_of(None))
     print("| Corpus | Decisions | AUC | Abuse queued, same workload | Abuse queued | Workload |")
-    for name, pool in pools(options.data).items():
-        texts, harmful = [t for t, _ in tests[name]], np.array([h for _, h in tests[name]])
-        streams = [decisions(learner, pool, options.rows, seed) for seed in range(options.seeds)]
-        for count in DECISIONS:
-            refits = (learner.learn(reversed(made[:count])) for made in streams)
-            before = learner.answers(texts)
-            found = np.array([gains(before, learner.answers(texts, r), harmful) for r in refits])
-            cells = (f"{c.mean():+.3f} ({c.min():+.3f} to {c.max():+.3f})" for c in found.T)
-            decided = min(count, *map(len, streams))
-            print(f"| {name} | {decided} | {' | '.join(cells)} |", flush=True)
+    for name, test in english(options.data, "test", options.test_rows).items():
+        texts, harmful = [text for text, _ in test], np.array([label for _, label in test])
+        base = learner.answers(texts)
+        # Reading in batches is several times as fast, and the learner remembers.
+        learner.answers([text for text, _ in streams[name]])
+        for count, refit in [(0, None), *refits(learner, streams[name], dice)]:
+            auc, *shares = figures(learner.answers(texts, refit), base, harmful)
+            cells = " | ".join(f"{share:.0%}" for share in shares)
+            print(f"| {name} | {count} | {auc:.3f} | {cells} |", flush=True)
+    print("\n| Corpus | Messages | With no limit | Items | Danger | Abuse unseen | Its estimate |")
+    detector = Detector.load()
+    for name, stream in streams.items():
+        print(f"| {name} | {limited(detector, stream, options.per_day)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -73,20 +73,29 @@ def serve(
             help=f"Of allowed messages, to check. At first {limits.SAMPLE_SHARE}, and remembered.",
         ),
     ] = None,
+    per_day: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=10_000_000,
+            metavar="N",
+            help="Queue about N items a day, the most harmful. Remembered, and 0 is no limit.",
+        ),
+    ] = None,
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The address that a proxy gives the service.")
     ] = None,
     device: options.Device = None,
     json_logs: options.JsonLogs = False,
 ) -> None:
-    """Serve verdicts over HTTP, and a queue for moderators."""
+    """Serve verdicts over HTTP, and a queue whose decisions the model learns from."""
     from upstander_detector.model.starters import folder_of
     from upstander_moderation.feedback import folder_for
     from upstander_moderation.http import service
     from upstander_moderation.store.options import choose
 
     token = os.environ.get("UPSTANDER_TOKEN") or None
-    given = {"keep_days": keep_days, "sample": sample}
+    given = {"keep_days": keep_days, "sample": sample, "per_day": per_day}
     chosen = {name: value for name, value in given.items() if value is not None}
     with logging_to_stderr(json_logs):
         listening = service.Listening(host, port, token, rate, public_url)

@@ -1,7 +1,7 @@
 """A personal model from moderators' decisions alone, fitted again as more of them come in."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -10,11 +10,12 @@ import numpy as np
 from upstander_common.errors import UpstanderError
 from upstander_common.formats.model_folder import load_model
 from upstander_common.unit import message_unit
-from upstander_detector.evaluation.calibration import CalibrationFile
+from upstander_detector.evaluation.calibration import ROUNDING, Calibration, CalibrationFile
 from upstander_detector.files.clean import clean
 from upstander_detector.files.labels import ANY_OF
 from upstander_detector.files.table import Row
 from upstander_detector.load import personal_model, read_model
+from upstander_detector.local import lessons
 from upstander_detector.local.check import Answers
 from upstander_detector.local.labels import meanings
 from upstander_detector.local.personal import Fitted, continued, personalise
@@ -23,6 +24,10 @@ from upstander_detector.local.thresholds import Rates
 from upstander_detector.model import starters
 from upstander_detector.model.personal_folder import Personal
 from upstander_detector.scorer import Scorer
+
+_FEWEST_IN_STREAM = 100
+# However few messages a refit doubts, its threshold stays above this share of the base model's.
+_LOWEST_REVIEW = 0.25
 
 
 class Decision(Protocol):
@@ -45,6 +50,9 @@ class Refit:
     model: Fitted
     calibration: CalibrationFile | None
     """The base model's error rates, if the site had chosen any."""
+    thresholds: Calibration
+    cleared_words: Sequence[str]
+    """Those that moderators' examples showed to be harmless."""
 
 
 class Learner:
@@ -65,19 +73,30 @@ class Learner:
             self._start = Start.starter(starters.name_of(base), None, [])
         self._rates = Rates.of(base)
 
-    @property
-    def review(self) -> float:
-        """The base model's own least harm that goes to a person."""
-        return self._start.thresholds.review
-
     def answers(self, texts: Sequence[str], refit: Refit | None = None) -> Answers:
-        """By the base model or by a refit, at the model's own thresholds. It is for a preview, and
-        takes no time for messages that were read before.
-        """
+        """By the base model or by a refit, each at its thresholds. A message is read only once."""
         labels = Labelling(self._stored.labels, self._stored.harmless, np.zeros((0, 0), np.int8))
         problem, earlier = self._start.unlabelled(texts, labels), self._start.correction
         added = refit.model.correction - (0 if earlier is None else earlier) if refit else None
-        return self._start.answers(problem, problem.scores(added))
+        own = self._rates.detector.calibration if self._rates else self._start.thresholds
+        thresholds = refit.thresholds if refit else own
+        return Answers.from_scores(problem.scores(added), problem.doubted, problem.calm, thresholds)
+
+    def at_same_workload(self, refit: Refit, stream: Sequence[str]) -> Refit:
+        """A refit doubts less, so at the base model's threshold it would queue less abuse too.
+        This lowers it until as many of a `stream` of the site's messages reach it.
+
+        A site's own error rates are kept instead, and so is the work that clearing a word saves.
+        """
+        texts = [text for text in stream if not lessons.has_any(text, refit.cleared_words)]
+        if refit.calibration or len(texts) < _FEWEST_IN_STREAM:
+            return refit
+        review = self._start.thresholds.review
+        if not (count := int((self.answers(texts).harm >= review).sum())):
+            return refit
+        matched = float(np.sort(self.answers(texts, refit).harm)[-count]) - ROUNDING
+        lowered = {"review": min(max(matched, _LOWEST_REVIEW * review), review)}
+        return replace(refit, thresholds=refit.thresholds.model_copy(update=lowered))
 
     def learn(self, newest_first: Iterable[Decision]) -> Refit | None:
         """The result has passed the check against the base model. None if nothing was learnt."""
@@ -105,6 +124,7 @@ class Learner:
             return None
         rates = self._rates
         carried = rates and rates.carried(Scorer(personal_model(model)), model)
-        return Refit(
-            model, CalibrationFile.of(carried, None, rates.sample) if rates and carried else None
-        )
+        stored = CalibrationFile.of(carried, None, rates.sample) if rates and carried else None
+        given = (d for d in latest.values() if d.chance is None)
+        cleared = lessons.local_words([d.text for d in given if {*d.labels} <= {*harmless}])
+        return Refit(model, stored, carried or self._start.thresholds, cleared)

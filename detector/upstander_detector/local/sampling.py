@@ -6,17 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FEWEST = 30
-# An allowed message's harm is about this share of `review`, on average.
-_USUAL_DOUBT = 0.3
+_BY_DOUBT = 0.25
+# About the mean harm of the messages that a starter allows, and the most.
+_USUAL_HARM, _MOST_HARM = 0.06, 0.25
 
 
-def chance_of_draw(harm: float, review: float, share: float) -> float:
+def chance_of_draw(harm: float, share: float) -> float:
     """How likely an allowed message should be to be shown, if about `share` of them are to be.
 
-    Half are drawn evenly, so that no kind goes unseen. The rest go by the model's doubt, since a
+    Most are drawn evenly, so that no kind goes unseen. The rest go by the model's doubt, since a
     message teaches in proportion to the chance that the model is wrong about it.
     """
-    return min(share * (1 + min(harm / review, 1) / _USUAL_DOUBT) / 2, 1) if review else share
+    doubt = min(harm, _MOST_HARM) / _USUAL_HARM
+    return min(share * (1 + _BY_DOUBT * (1 - share) * (doubt - 1)), 1)
 
 
 def looks_queued(harm: NDArray[np.float64], review: float) -> bool:

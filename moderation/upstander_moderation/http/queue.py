@@ -41,6 +41,7 @@ class Submission(StrictBody):
         description="Your own id. With the same text it is a retry, and with other text an edit.",
     )
     author: Short | None = None
+    author_name: Short | None = Field(None, description="What to show, if `author` is an id.")
     target: Short | None = Field(
         None, description="Whom it is aimed at. By default, the first @name in the text."
     )
@@ -163,6 +164,7 @@ def routes(live: LiveModel, feedback: Feedback) -> APIRouter:
     def withdraw(external_id: str, request: Request) -> Withdrawn:
         """Say that a post has gone. Danger, reports and repeated abuse stay in the queue."""
         source, identity = request.user.source, identity_of(external_id)
+        live.recent.remove(source, identity)
         return Withdrawn(int(retention.withdraw_post(database, source, identity)))
 
     @router.get("/queue")

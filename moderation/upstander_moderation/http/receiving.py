@@ -26,4 +26,7 @@ async def receive(
             )
             for place, item in zip(runs, found, strict=True):
                 items[place] = item
+    if not asked:
+        for sent, scored, item in zip(batch, scores, items, strict=True):
+            live.recent.add(sent.source, sent.identity, sent.text, scored.verdict.harm, bool(item))
     return [(scored.verdict, item) for scored, item in zip(scores, items, strict=True)]

@@ -27,12 +27,14 @@ from upstander_moderation.http import (
     review,
     sessions,
     status,
+    teaching,
     uploads,
 )
 from upstander_moderation.http.access import Access, is_loopback
 from upstander_moderation.http.connections import DeadlineProtocol
 from upstander_moderation.http.guard import Guard
 from upstander_moderation.http.protocols import batch, openai, perspective
+from upstander_moderation.learning import Learning
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue.decisions import ConflictError
 from upstander_moderation.queue.erasure import AmbiguousError
@@ -107,8 +109,12 @@ def serve(model: Path, feedback: Feedback, listening: Listening, shared: bool) -
             stored,
         )
         _log.info("Queued messages are deleted after %g days.", chosen.keep_days)
+        if chosen.per_day:
+            _log.info("The queue is held to about %s items a day.", f"{chosen.per_day:,}")
         if not feedback.trains:
-            _log.info("That is not a private site's folder, so no run trains on its corrections.")
+            _log.info(
+                "No run trains on its corrections, unless it becomes a private site's folder."
+            )
         elif not public:
             _log.warning(
                 "The starter is not on disk, so no decision in the queue may enter a run. "
@@ -116,15 +122,16 @@ def serve(model: Path, feedback: Feedback, listening: Listening, shared: bool) -
             )
         if not is_loopback(host):
             _log.warning("This is plain HTTP. Across a network, put a TLS proxy in front of it.")
-        app = application(live, feedback, metrics, listening)
+        learning = Learning(live, feedback)
+        app = application(live, feedback, metrics, listening, learning)
         address = (listening.public_url or address).rstrip("/")
-        _log.info("Review at %s/ and see %s/docs for the API.", address, address)
-        with in_background(feedback, f"{address}/"):
+        with in_background(feedback, f"{address}/"), learning.running():
+            _log.info("Review at %s/ and see %s/docs for the API.", address, address)
             server(app).run([listener])
 
 
 def application(
-    live: LiveModel, feedback: Feedback, metrics: Metrics, listening: Listening
+    live: LiveModel, feedback: Feedback, metrics: Metrics, listening: Listening, learning: Learning
 ) -> FastAPI:
     app = FastAPI(
         title="Upstander",
@@ -147,6 +154,7 @@ def application(
         batch.routes(),
         status.routes(live, feedback.database, metrics),
         review.routes(live, feedback),
+        teaching.routes(live, feedback, learning),
         uploads.routes(live, feedback),
         reference.routes(live, access, listening.base_url),
     ):

@@ -11,7 +11,6 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
-from upstander_detector.load import kind_of
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue.summary import open_danger
 from upstander_moderation.refusal import warn_seldom
@@ -30,6 +29,7 @@ class Health:
     status: Literal["ok", "stale", "down"]
     model: str
     personal: bool
+    learnt_from: int
     problem: str | None = None
 
 
@@ -75,10 +75,11 @@ def routes(live: LiveModel, database: Database, metrics: Metrics) -> APIRouter:
     async def health(response: Response) -> Health:
         """`stale` means that the folder holds a model that could not be loaded. `down` is a 503,
         when the model has stopped or the store cannot be written, and its `problem` says which.
+        `learnt_from` is how many decisions the answering model was fitted to.
         """
         _, failed = await writing.ask()
         model = live.model
-        about = model.name, kind_of(model.folder) == "personal"
+        about = model.name, model.personal, model.learnt_from
         if model.alive and not failed:
             return Health("stale" if live.stale else "ok", *about)
         response.status_code = 503

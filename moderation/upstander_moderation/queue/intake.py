@@ -11,12 +11,22 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from upstander_detector.detector import Verdict
 from upstander_detector.text.readable import readable
 from upstander_moderation import limits
-from upstander_moderation.queue import alerts, cases, groups, selection, sums, threads, urgency
+from upstander_moderation.queue import (
+    alerts,
+    cases,
+    groups,
+    selection,
+    sums,
+    threads,
+    urgency,
+    workload,
+)
 from upstander_moderation.queue.items import WAITING
 from upstander_moderation.queue.selection import Selection
 from upstander_moderation.queue.sent import FIELDS, Sent
 from upstander_moderation.queue.threads import Message
 from upstander_moderation.scoring.scored import Scored
+from upstander_moderation.store.corrections import is_cleared
 from upstander_moderation.store.database import Database
 from upstander_moderation.store.marks import folded, listed
 from upstander_moderation.store.options import options
@@ -80,7 +90,7 @@ def take(
             if not any(_matters(connection, *pair) for pair in chosen):
                 return [Taken()] * len(batch)
     with database.write() as connection:
-        intake = _Intake(connection, harmless)
+        intake = _Intake(connection, harmless, paced=not asked)
         taken = [intake.take(*pair) for pair in chosen or choose(connection)]
         sums.resize(connection, {sums.UNREAD: unread} if unread else {})
         sums.rank(connection, intake.changed)
@@ -128,7 +138,7 @@ def item_row(message: Message, chosen: Selection, now: float) -> dict[str, Any]:
         "harmful": chosen.harmful,
         "at_risk": bool(dangers) and not chosen.verdict.accuses,
         "reported": chosen.reported,
-        "sampled": chosen.cause == "sample",
+        "sampled": chosen.cause == "sample" and chosen.even,
         "trainable": chosen.trainable,
         "chance": chosen.chance,
         "verdict": chosen.verdict.action,
@@ -162,12 +172,19 @@ def _matters(connection: Connection, sent: Sent, chosen: Selection) -> bool:
 class _Intake:
     """One transaction's work. The items that have `changed` are ranked at its end."""
 
-    def __init__(self, connection: Connection, harmless: Collection[str]) -> None:
+    def __init__(
+        self, connection: Connection, harmless: Collection[str], paced: bool = True
+    ) -> None:
+        self._per_day = options(connection).per_day * paced
         self._connection, self._harmless, self._now = connection, harmless, time.time()
         self.changed: list[int] = []
 
     def take(self, sent: Sent, chosen: Selection) -> Taken:
-        if earlier := _earlier(self._connection, sent):
+        earlier = _earlier(self._connection, sent)
+        was_queued = earlier and earlier.status not in (None, "sample")
+        if chosen.otherwise and not was_queued and self._is_kept_out(sent, chosen, bool(earlier)):
+            chosen = chosen.otherwise
+        if earlier:
             return self._take_again(earlier, sent, chosen)
         if not _matters(self._connection, sent, chosen):
             return Taken()
@@ -184,6 +201,10 @@ class _Intake:
         if not _is_sure(verdict) or len(found) < len(numbers):
             return None
         queued = [row for row in found if row.status not in (None, "sample")]
+        # A message that was kept out of the queue would otherwise come back as part of a run.
+        kept_out = any(row.verdict["action"] != "allow" for row in found if row not in queued)
+        if kept_out and not verdict.dangers:
+            return None
         # A trainable message is better judged by itself.
         head, *more = queued or [max(found, key=lambda row: (not row.trainable, row.id))]
         parts = threads.parts_with(connection, numbers)
@@ -203,6 +224,17 @@ class _Intake:
         threads.link(connection, head.id, {*numbers} - {head.id}, "run")
         self._group(head._mapping, chosen)
         return int(head.id)
+
+    def _is_kept_out(self, sent: Sent, chosen: Selection, again: bool) -> bool:
+        connection, harm = self._connection, chosen.verdict.harm
+        if is_cleared(connection, sent.text, self._harmless):
+            return True
+        written = self._now if sent.written is None else sent.written
+        if not self._per_day or workload.has_room(connection, self._per_day, written, harm):
+            return False
+        if not again:
+            workload.record(connection, written, self._now, harm, queued=False, exempt=False)
+        return True
 
     def _take_again(self, earlier: Any, sent: Sent, chosen: Selection) -> Taken:
         """A retry, a report of a post that was sent before, or an edit."""
@@ -224,7 +256,7 @@ class _Intake:
             self._connection.execute(update(items).filter_by(id=earlier.id).values(trainable=False))
             return Taken(earlier.id if earlier.status in WAITING else None)
         if earlier.status == "sample" and not chosen.cause:
-            chosen = replace(chosen, cause="sample", base=0)
+            chosen = replace(chosen, cause="sample", base=0, even=False)
         return self._place(message, chosen, "edited")
 
     def _edited(self, earlier: Any, sent: Sent, chosen: Selection) -> dict[str, Any]:
@@ -318,6 +350,9 @@ class _Intake:
         sizes.subtract([old.status] if old else [])
         sums.resize(connection, sizes)
         self.changed.append(number)
+        if chosen.is_open and self._per_day and not waited:
+            harm, exempt = chosen.verdict.harm, chosen.cause != "verdict" or not chosen.otherwise
+            workload.record(connection, message["written"], self._now, harm, True, exempt)
         if chosen.is_open:
             threads.keep_context(connection, message, queued=True)
             cases.gather(connection, row)

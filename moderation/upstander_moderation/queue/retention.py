@@ -20,12 +20,19 @@ from sqlalchemy import (
 )
 
 from upstander_moderation import limits
-from upstander_moderation.queue import cases, groups, sums, threads, urgency, webhook
+from upstander_moderation.queue import cases, groups, sums, threads, urgency, webhook, workload
 from upstander_moderation.queue.items import PARTS
 from upstander_moderation.store import audit
 from upstander_moderation.store.database import Database
 from upstander_moderation.store.options import choose, options
-from upstander_moderation.store.tables import actions, context, deliveries, items, messages
+from upstander_moderation.store.tables import (
+    actions,
+    arrivals,
+    context,
+    deliveries,
+    items,
+    messages,
+)
 
 DAY = 86_400
 # A longer gap between two sweeps is taken for the clock's fault.
@@ -121,6 +128,8 @@ def expire(database: Database, now: float) -> int:
     """Returns how many messages went. Nothing in a case goes, nor undecided danger."""
     with database.write(create=False) as connection:
         days = options(connection).keep_days
+        past = arrivals.c.received < now - workload.WINDOW_DAYS * DAY
+        connection.execute(delete(arrivals).where(past))
         late = deliveries.c.created < now - max(days, _REPORT_DAYS) * DAY
         if lost := connection.execute(delete(deliveries).where(late)).rowcount:
             _log.warning("%s webhook reports were never accepted, and expired.", f"{lost:,}")

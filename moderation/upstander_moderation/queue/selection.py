@@ -2,7 +2,9 @@
 
 A site's personal model and thresholds are fitted without noise. If they chose the rows of a run,
 one message could change which others are in it, and ε would be false. So a decision is `trainable`
-only if the random draw, or the public model, picks its message.
+only if the random draw, or the public model, picks its message. The draw's chance goes by the
+public model's doubt. `--per-day`, and clearing the same words before, only move a message from the
+queue to where it would have gone had the site's model allowed it.
 
 Guarantee: whether a message is trainable depends on that message alone. A trainable message always
 reaches moderators, and whether a harmful label is suggested for it is the public model's choice.
@@ -17,6 +19,7 @@ from typing import Literal
 
 from upstander_common.task import usually_harmless
 from upstander_detector.detector import Verdict
+from upstander_detector.local.sampling import chance_of_draw
 from upstander_moderation.queue import urgency
 from upstander_moderation.queue.sent import Sent
 from upstander_moderation.scoring.scored import Scored
@@ -39,6 +42,10 @@ class Selection:
     trainable: bool = False
     chance: float = 1
     reported: bool = False
+    even: bool = False
+    """Whether it was drawn with the same chance as any other message."""
+    otherwise: "Selection | None" = None
+    """What becomes of it if it is kept out of the queue. None if it may not be."""
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +63,9 @@ def select(
 ) -> Selection:
     """`asked` is for a message that a moderator wants to see, whatever its verdict."""
     verdict, public = scored.verdict, scored.public
-    drawn = _draw(sent) < share and bool(sent.message.strip())
+    draw = _draw(sent) if sent.message.strip() else 1
+    chance = chance_of_draw((public or verdict).harm, share)
+    drawn = draw < chance
     public_queues = public is not None and public.action != "allow"
     causes: dict[Cause, bool] = {
         "verdict": verdict.action != "allow",
@@ -65,12 +74,12 @@ def select(
         "sample": drawn,
         "starter": public_queues,
     }
-    cause = next((name for name, holds in causes.items() if holds), None)
+    cause, second, *_ = [*(name for name, holds in causes.items() if holds), None, None]
     adviser = public if asked or drawn or public_queues else None
     # As a run will read the label, whatever this model's own list says.
     sides = (adviser and usually_harmless(verdict.scores)) or harmless
     band = urgency.REPORTED if sent.reported else 0
-    return Selection(
+    chosen = Selection(
         cause,
         verdict,
         # The sample keeps its order of arrival, so that checking part of it stays a fair test.
@@ -78,9 +87,15 @@ def select(
         harmful=is_abuse(verdict, sent.reported),
         suggested=likeliest(verdict, sides, is_abuse(adviser or verdict, sent.reported)),
         trainable=adviser is not None,
-        chance=share if cause == "sample" and not public_queues else 1,
+        chance=chance if cause == "sample" and not public_queues else 1,
         reported=sent.reported,
+        even=draw < chance_of_draw(0, share),
     )
+    if cause != "verdict" or verdict.dangers or sent.reported or asked:
+        return chosen
+    chance = 1 if public_queues else chance
+    checked = replace(chosen, cause=second, base=0, harmful=False, chance=chance)
+    return replace(chosen, otherwise=checked)
 
 
 def is_abuse(verdict: Verdict, reported: bool = False) -> bool:

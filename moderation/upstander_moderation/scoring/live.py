@@ -17,6 +17,8 @@ from upstander_detector.evaluation.calibration import calibration_path
 from upstander_detector.model.personal_folder import in_place_of
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.scoring.model import Model, files_of
+from upstander_moderation.scoring.recent import Recent
+from upstander_moderation.scoring.worker import Refitted
 
 _QUIET_MILLISECONDS = 200
 _TICK_MILLISECONDS = 1_000
@@ -38,7 +40,10 @@ class LiveModel:
         self._folder, self._metrics, self._public = folder, metrics, public
         self._shared = shared
         self._tried = self._stamp()
-        self.model = self._load()
+        self._offered: tuple[object, Refitted | None] = None, None
+        self._tried_refit: Refitted | None = None
+        self.recent = Recent()
+        self.model = self._load(None)
         self._announce()
         self.stale = False
         self._retry_at = 0.0
@@ -58,6 +63,27 @@ class LiveModel:
         finally:
             with self._lock:
                 self._users[model] -= 1
+
+    @property
+    def version(self) -> object:
+        """Changes when the folder's model or calibration does, and not with a refit."""
+        return self._tried
+
+    @property
+    def fixed(self) -> str | None:
+        """Why this model is not to learn from decisions."""
+        if self._shared:
+            return "With --shared, the model does not learn from decisions."
+        return "An export does not learn from decisions." if self.model.kind == "export" else None
+
+    @property
+    def behind(self) -> bool:
+        """Whether what was offered has yet to be taken up."""
+        return self._refit_of(self._tried) is not self._tried_refit
+
+    def offer(self, version: object, refitted: Refitted | None) -> None:
+        """It soon answers in place of that version of the model. None takes the last one back."""
+        self._offered = version, refitted
 
     def notice(self) -> str | None:
         """That a new model waits for the site's approval, and why."""
@@ -89,22 +115,27 @@ class LiveModel:
             self._retire()
             now = self._stamp()
             broken = (self.stale or not self.model.alive) and time.monotonic() >= self._retry_at
-            if now != self._tried or broken:
+            if now != self._tried or broken or self.behind:
                 self._reload(now)
 
-    def _load(self) -> Model:
-        return Model(self._answering(), self._metrics, self._public)
+    def _refit_of(self, stamp: object) -> Refitted | None:
+        version, refitted = self._offered
+        return refitted if version == stamp else None
+
+    def _load(self, refitted: Refitted | None) -> Model:
+        return Model(self._answering(), self._metrics, self._public, refitted)
 
     def _answering(self) -> Path:
         return self._folder if self._shared else in_place_of(self._folder)
 
     def _reload(self, stamp: object) -> None:
+        refitted = self._refit_of(stamp)
         try:
-            model = self._load()
+            model = self._load(refitted)
         except (UpstanderError, OSError) as error:
             _log.warning("Kept %s, since the new model cannot be used: %s", self.model.name, error)
             self._metrics.reloads.labels("failed").inc()
-            self._tried, self.stale = stamp, True
+            self._tried, self._tried_refit, self.stale = stamp, refitted, True
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return
         if self._stamp() != stamp:
@@ -113,8 +144,12 @@ class LiveModel:
         with self._lock:
             self.model, self._users[model] = model, 0
         self._tried, self.stale, self._retry_at = stamp, False, 0.0
-        self._metrics.reloads.labels("loaded").inc()
-        self._announce()
+        self._tried_refit = refitted
+        if refitted:
+            _log.info("The model has learnt from %s decisions.", f"{model.learnt_from:,}")
+        else:
+            self._metrics.reloads.labels("loaded").inc()
+            self._announce()
 
     def _announce(self) -> None:
         model, path = self.model, calibration_path(self.model.folder)

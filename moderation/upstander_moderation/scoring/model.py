@@ -13,14 +13,14 @@ from upstander_common.task import canonical
 from upstander_detector.detector import Explanation, Verdict
 from upstander_detector.evaluation.calibration import calibration_path
 from upstander_detector.load import read_model
-from upstander_detector.model import starters
+from upstander_detector.model import personal_folder, starters
 from upstander_moderation import limits
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.refusal import Refusal
 from upstander_moderation.scoring import companions
 from upstander_moderation.scoring.batcher import Batcher
 from upstander_moderation.scoring.scored import Scored, with_second_reading
-from upstander_moderation.scoring.worker import COMPANION, Worker
+from upstander_moderation.scoring.worker import COMPANION, Refitted, Worker, detect
 
 # At worst a byte is a token, and this many tokens take about a tenth of a second.
 _LONG_BYTES = 1_500
@@ -35,11 +35,23 @@ def files_of(folder: Path) -> list[Path]:
 class Model:
     """Explanations and long messages each have their own line, so neither holds up the rest."""
 
-    def __init__(self, folder: Path, metrics: Metrics, public: Path | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        metrics: Metrics,
+        public: Path | None = None,
+        refitted: Refitted | None = None,
+    ) -> None:
         """`public` is the starter that picks which decisions may enter a run."""
         # Most faults show without starting a process.
-        self.name = read_model(folder).id
-        self.folder, self._worker = folder, Worker(folder, lines=5)
+        stored = read_model(folder)
+        self.name, self.kind, self.refitted = stored.id, stored.kind, refitted
+        self.personal, self.learnt_from = bool(refitted) or self.kind == "personal", 0
+        if refitted:
+            self.learnt_from = refitted.model.about.decisions
+        elif self.personal:
+            self.learnt_from = personal_folder.About.read(folder / personal_folder.ABOUT).decisions
+        self.folder, self._worker = folder, Worker(detect, [folder, refitted], lines=5)
         short, long, self._explainer, *spare = self._worker.lines
         try:
             about = self._worker.loaded()
@@ -76,7 +88,7 @@ class Model:
 
     async def score(self, texts: Sequence[str]) -> list[Scored]:
         """For the queue, which also asks the public model, and one that reads other languages."""
-        is_public = self._public == self.folder and not self.calibrated
+        is_public = self._public == self.folder and not (self.calibrated or self.refitted)
         others = self._by_public.submit(texts) if self._public and not is_public else None
         own: list[Verdict] = await self.predict(texts)
         public = await asyncio.wrap_future(others) if others else own if is_public else []

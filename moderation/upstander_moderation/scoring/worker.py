@@ -5,8 +5,9 @@ import multiprocessing
 import signal
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,7 +16,9 @@ from typing import Any
 from upstander_common.errors import UpstanderError
 from upstander_detector.detector import Detector, Verdict
 from upstander_detector.evaluation.calibration import Calibration
-from upstander_detector.scorer import open_model
+from upstander_detector.load import personal_model
+from upstander_detector.model.personal_folder import Personal
+from upstander_detector.scorer import Scorer, open_model
 from upstander_moderation.refusal import Refusal, log_failure
 
 # Python's usual 5 ms would make a verdict wait that long each time that it needs the interpreter.
@@ -35,6 +38,27 @@ class About:
     languages: tuple[str, ...]
     calibration: Calibration
     calibrated: bool
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How many `recent` messages change sides, and the check's `figures` before and after."""
+
+    examples: int
+    recent: int
+    now_queued: int
+    now_allowed: int
+    figures: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Refitted:
+    """A model with what moderators' decisions taught it. It is `calibrated` if its base was."""
+
+    model: Personal
+    thresholds: Calibration
+    calibrated: bool
+    effect: Effect
 
 
 class Line:
@@ -60,13 +84,13 @@ class Line:
 
 
 class Worker:
-    """Starts loading at once. Its lines share one detector, and none waits for another."""
+    """Starts at once. `job` gets the `arguments`, and then the other end of each line."""
 
-    def __init__(self, folder: Path, lines: int) -> None:
+    def __init__(self, job: Callable[..., None], arguments: Sequence[object], lines: int) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = zip(*(context.Pipe() for _ in range(lines)), strict=True)
         self.lines = [Line(pipe) for pipe in ours]
-        self._process = context.Process(target=_work, args=(folder, *theirs), daemon=True)
+        self._process = context.Process(target=job, args=(*arguments, *theirs), daemon=True)
         self._process.start()
         for pipe in theirs:
             pipe.close()
@@ -88,22 +112,31 @@ class Worker:
         self._process.join()
 
 
-def _work(folder: Path, first: Connection, *others: Connection) -> None:
+def ignore_signals() -> None:
     # Ctrl-C reaches the whole group, and the service still needs this process to finish its work.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+def detect(folder: Path, refitted: Refitted | None, first: Connection, *others: Connection) -> None:
+    """The lines share one detector, and none waits for another."""
+    ignore_signals()
     # The service says it once, in its own log.
     logging.getLogger("upstander.calibration").disabled = True
     with suppress(ConnectionError):
         try:
-            detector = Detector.load(folder)
+            if refitted:
+                detector = Detector(Scorer(personal_model(refitted.model)), refitted.thresholds)
+            else:
+                detector = Detector.load(folder)
             # Only a text that is not plainly English loads all that the others need.
             detector.predict("Das erste Urteil lädt, was die anderen brauchen.")
         except Exception as error:
             first.send(UpstanderError(str(error)))
             return
         sys.setswitchinterval(_SWITCH_SECONDS)
-        first.send(About(*(getattr(detector, field.name) for field in fields(About))))
+        about = About(*(getattr(detector, field.name) for field in fields(About)))
+        first.send(replace(about, calibrated=refitted.calibrated) if refitted else about)
         for pipe in others:
             threading.Thread(target=_answer, args=(detector, pipe), daemon=True).start()
         _answer(detector, first)

@@ -10,7 +10,14 @@ from upstander_moderation.store.tables import audit
 COMMAND_LINE = "(command line)"
 
 Event = Literal[
-    "erased", "deleted corrections", "reopened", "read case", "exported case", "closed case"
+    "erased",
+    "deleted corrections",
+    "reopened",
+    "read case",
+    "exported case",
+    "closed case",
+    "undid learning",
+    "restored learning",
 ]
 
 

@@ -1,7 +1,7 @@
 """Corrections: the labels that moderators gave, which teach the site's models."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -33,6 +33,8 @@ _CURRENT = _C.current == true()
 _ABOUT = _C["id", "time", "text", "author", "writer", "chance"]
 _LISTED = select(*_ABOUT, _C.labels).where(_CURRENT)
 _TRAINABLE = select(*_ABOUT, _C.run_labels).where(_C.run_labels.is_not(None))
+_LAST_LABELS = select(_C.labels).where(_C.message == bindparam("key"))
+_LAST_LABELS = _LAST_LABELS.order_by(_C.id.desc()).limit(1)
 _COPY = ("message", "author", "text", "writer")
 
 
@@ -162,6 +164,12 @@ def new_row(
         "space": space,
         "current": True,
     }
+
+
+def is_cleared(connection: Connection, text: str, harmless: Collection[str]) -> bool:
+    """Whether the last moderator to judge these words, whoever wrote them, found them harmless."""
+    labels = connection.scalar(_LAST_LABELS, {"key": message_key(text)})
+    return labels is not None and set(json.loads(labels)) <= set(harmless)
 
 
 def remove(connection: Connection, condition: ColumnElement[bool]) -> int:

@@ -15,6 +15,9 @@ _ALL = select(settings)
 class Options:
     keep_days: float = limits.KEEP_DAYS
     sample: float = limits.SAMPLE_SHARE
+    per_day: int = 0
+    learns_after: int = 0
+    """The last correction that a lead has set aside, so that the service does not learn from it."""
     webhook: str = ""
     webhook_secret: str = ""
     webhook_gone: bool = False

@@ -145,6 +145,13 @@ notes = _numbered(
 )
 audit = _numbered("audit", *_required(time=Double, moderator=Words, event=Words, detail=Words))
 
+# For `--per-day`: each recent message that was queued, or that the model wanted queued.
+arrivals = _numbered(
+    "arrivals",
+    *_required(written=Double, received=Double, harm=Double, queued=Boolean, exempt=Boolean),
+    Index("arrivals_written", "written"),
+)
+
 # Sums over `items`, kept up with each change since counting a million rows takes too long.
 counts = Table(
     "counts", metadata, Column("status", Words, primary_key=True), *_required(size=BigInteger)

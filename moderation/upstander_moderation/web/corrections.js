@@ -18,7 +18,7 @@ export class Corrections {
     this.setup = setup;
     byId("use").textContent = setup.trains
       ? "They stay on this site, and teach its models"
-      : "They stay on this machine, and no run trains on them";
+      : "They stay on this machine, and no run trains on them unless it joins a federation";
     byId("older").onclick = attempt(() => this.#more(), "view");
     byId("export").onclick = attempt(() => download("v1/feedback.csv", "corrections.csv"), "export");
     byId("delete-all").hidden = !setup.lead;

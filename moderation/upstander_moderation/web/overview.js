@@ -40,7 +40,7 @@ export function showSummary({ backlog, outcomes, webhook, alerts, keep_days, sam
 
   byId("facts").textContent = [
     `Messages are deleted after ${counted(keep_days, "day")}, but not cases or undecided danger.`,
-    `The sample takes ${figure(100 * sample_share)}% of allowed messages.`,
+    `The sample takes about ${figure(100 * sample_share)}% of allowed messages.`,
     backlog.unread && !fetch_languages ? `Allowed unread, for their language: ${counted(backlog.unread, "message")}.` : "",
     alerts ? delivery("Alerts", "alert", alerts) : "Nobody is alerted to danger until the operator runs upstander alerts add.",
     webhook ? delivery("Webhook", "report", webhook) : "No webhook is set.",

@@ -6,6 +6,7 @@ import { Corrections } from "./corrections.js";
 import { Deck, release } from "./deck.js";
 import { byId, counted, element, figure, pause } from "./dom.js";
 import { acceptMessages } from "./intake.js";
+import { showLearning } from "./learning.js";
 import { attempt, complain, say, withdraw } from "./notices.js";
 import { drain, openOutbox } from "./outbox.js";
 import { showSummary } from "./overview.js";
@@ -24,7 +25,8 @@ const queue = new Deck(byId("queue"), setup);
 const sample = new Deck(byId("sample"), setup);
 const refresh = attempt(async () => {
   const patterns = asked().view === "patterns" && showPatterns();
-  await Promise.all([queue.refresh(), sample.refresh(), patterns, count()]);
+  const learning = ["learning", "overview"].includes(asked().view) && showLearning(setup);
+  await Promise.all([queue.refresh(), sample.refresh(), patterns, learning, count()]);
   withdraw("view");
 }, "refresh");
 
@@ -41,7 +43,8 @@ const views = {
     await queue.show({ ...filter, status: filters.elements.status.value }, first && { ...first, held_by: null });
   },
   patterns: () => Promise.all([release(), showPatterns()]),
-  overview: () => sample.show({ status: "sample" }),
+  overview: () => Promise.all([sample.show({ status: "sample" }), showLearning(setup)]),
+  learning: () => Promise.all([release(), showLearning(setup)]),
   cases: ({ id }) => Promise.all([release(), showCases(id, setup)]),
   corrections: () => Promise.all([release(), corrections.show()]),
 };

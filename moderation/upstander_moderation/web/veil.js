@@ -27,7 +27,7 @@ export function toggleAll(card) {
 
 export function veiled(content) {
   const veil = element("div", { className: "veil" }, content);
-  veil.append(element("button", { onclick: () => toggle(veil) }));
+  veil.append(element("button", { type: "button", onclick: () => toggle(veil) }));
   update(veil);
   return veil;
 }

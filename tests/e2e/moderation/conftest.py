@@ -11,6 +11,7 @@ from tests.tiny import messages
 from upstander import Detector
 from upstander.sites.moderation import feedback_of
 from upstander_moderation.http import service
+from upstander_moderation.learning import Learning
 from upstander_moderation.metrics import Metrics
 from upstander_moderation.queue import selection
 from upstander_moderation.scoring.live import LiveModel
@@ -66,7 +67,9 @@ def start(running, listen, tmp_path, monkeypatch):
 
     def start(kept=tmp_path, **settings):
         listening = service.Listening(**settings)
-        return listen(service.application(live, feedback_of(kept), metrics, listening))
+        feedback = feedback_of(kept)
+        learning = Learning(live, feedback)
+        return listen(service.application(live, feedback, metrics, listening, learning))
 
     return start
 

@@ -435,4 +435,9 @@ def test_the_page_names_the_model_and_says_when_another_waits(
         expect(page.locator("#notice")).to_contain_text("1 message. To have such messages read")
     finally:
         path.unlink()
-    assert http.get("/health").json() == {"status": "ok", "model": run, "personal": False}
+    assert http.get("/health").json() == {
+        "status": "ok",
+        "model": run,
+        "personal": False,
+        "learnt_from": 0,
+    }

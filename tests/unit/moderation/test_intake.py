@@ -9,7 +9,9 @@ from upstander_moderation.queue import alerts, intake, patterns, retention, thre
 from upstander_moderation.queue.listing import Filter, listing
 from upstander_moderation.queue.sent import Sent, identity_of
 from upstander_moderation.queue.summary import summary
+from upstander_moderation.queue.workload import DAY, unseen_share
 from upstander_moderation.scoring.scored import Scored, with_second_reading
+from upstander_moderation.store.options import choose
 
 AT_RISK = {"self_harm": 0.9}
 
@@ -146,19 +148,60 @@ def test_another_language_is_counted_or_read_in_the_models_own_labels(tmp_path):
     assert read.scores == pytest.approx({"none": 0.1, "rude": 0.54, "gender": 0.36})
 
 
+def limit(team, per_day):
+    with team.database.write() as connection:
+        choose(connection, per_day=per_day)
+
+
+def test_cleared_words_are_not_queued_again_unless_they_are_danger_or_reported(team):
+    team.ann.decide(item := team.send("gg noob", author="al"), "none")
+    said = {"author": "bo", "thread": "t"}
+    assert team.send("GG  noob", **said) is team.send("well played", 0, joined=1, **said) is None
+    assert team.send("gg noob", reported=True) and team.send("gg noob", 0.9, {"threat": 0.9})
+    assert team.send("gg noob", public=0.9) is None and len(team.listed(status="sample")) == 1
+    team.ann.undo(item)
+    assert team.send("gg noob")
+
+
+@pytest.mark.parametrize("days", [0, 3], ids=["all at once", "over three days"])
+def test_about_so_many_items_arrive_in_a_day_and_they_are_the_worst(tmp_path, days):
+    team, dice, count = Team(tmp_path), random.Random(0), 300 * (days or 1)
+    limit(team, 30)
+    batch = [Sent(f"text {n}", written=1e9 + n * days * DAY / count) for n in range(count)]
+    scores = [Scored(verdict(dice.uniform(0.25, 1))) for _ in batch]
+    taken = intake.take(team.database, batch, scores, ["none"])
+    for start in range(0, count, 300):
+        day = [scores[n].verdict.harm for n in range(start, start + 300) if taken[n].item]
+        assert 22 <= len(day) <= 38 and sum(day) / len(day) > (0.9 if days else 0.7)
+    late = {"written": batch[-1].written}
+    assert team.send("mild", 0.25, **late) is None
+    assert team.send("mild", 0.25, reported=True, **late) and team.send("o", 0, AT_RISK, **late)
+
+
+def test_what_a_limit_leaves_unseen_goes_by_the_harm_that_missed_the_queue():
+    harms = [0.999] * 4 + [0.001] * 76
+    assert unseen_share(harms, [True] + [False] * 79) == pytest.approx(0.75, abs=0.02)
+    assert unseen_share(harms, [True] * 4 + [False] * 76) < 0.02
+
+
 def test_what_enters_a_run_is_the_same_whatever_the_sites_own_model_says(tmp_path):
-    """Two sites get one stream, with edits, and their own models differ at random. Moderators
-    agree with each suggestion, which is the most that a model could steer them.
+    """Two sites get one stream, with edits, and their own models differ at random. One has a
+    limit, and has cleared some of the words. Moderators agree with each suggestion, which is the
+    most that a model could steer them.
     """
 
     def trained(seed):
         team, stream, own = Team(tmp_path / str(seed), 0.2), random.Random(0), random.Random(seed)
+        limit(team, 5 * (seed - 1))
+        for n in range(0, 12 * (seed - 1), 2):
+            team.ann.decide(team.send(f"text {n}", reported=True), "none")
         for n in range(40):
             people = {"author": str(stream.randrange(9)), "target": "cy", "thread": "t"}
             public, harm = stream.choice((0.01, 0.01, 0.9)), own.choice((0.01, 0.1, 0.9))
             dangers, joined = AT_RISK if own.random() < 0.03 else None, own.random()
             team.send(f"text {n}", harm, dangers, public, joined, external_id=str(n % 32), **people)
-        for item in team.ask(listing, Filter(status="any"), 99).items:
+        items = team.ask(listing, Filter(status="any"), 99).items
+        for item in (item for item in items if item.status != "decided"):
             harmful = own.choice(("rude", "gender"))
             team.ann.decide(item.id, "none" if item.suggested == "none" else harmful)
         return sorted(

@@ -68,6 +68,6 @@ def test_a_queues_messages_are_told_from_a_fair_sample(centre):
 
 
 def test_the_draw_favours_doubt_and_leaves_no_message_out():
-    chances = [chance_of_draw(harm, 0.25, 0.02) for harm in (0, 0.075, 0.24)]
-    assert chances[:2] == pytest.approx([0.01, 0.02])
-    assert chances[2] > 0.04
+    chances = [chance_of_draw(harm, 0.02) for harm in (0, 0.06, 0.24)]
+    assert chances[:2] == pytest.approx([0.0151, 0.02])
+    assert chances[2] == pytest.approx(0.0347) and chance_of_draw(0, 1) == 1

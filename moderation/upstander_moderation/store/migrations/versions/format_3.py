@@ -142,6 +142,11 @@ def _add_tables() -> None:
         *_required(item=_ID, batch=Text, moderator=Text, time=Double, text=Text),
     )
     _numbered("audit", *_required(time=Double, moderator=Text, event=Text, detail=Text))
+    _numbered(
+        "arrivals",
+        *_required(written=Double, received=Double, harm=Double, queued=Boolean, exempt=Boolean),
+    )
+    op.create_index("arrivals_written", "arrivals", ["written"])
     op.create_table(
         "alerts",
         sa.Column("url", Text, primary_key=True),
