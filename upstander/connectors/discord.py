@@ -169,6 +169,7 @@ class Discord(discord.Client):
         post = Post(
             text="\n".join(filter(None, parts)),
             author=str(message.author.id),
+            author_name=message.author.name,
             target=next(map(str, people + message.raw_mentions), None),
             thread=str(channel),
             url=f"https://discord.com/channels/{self._server}/{channel}/{message.id}",

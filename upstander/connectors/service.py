@@ -43,6 +43,7 @@ class Post:
     thread: str
     url: str
     time: float
+    author_name: str | None = None
 
 
 def secret(name: str) -> str:

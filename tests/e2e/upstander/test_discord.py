@@ -175,6 +175,7 @@ def test_no_post_or_decision_is_lost_to_a_restart_or_a_429(mock, tmp_path):
         mock.announce("MESSAGE_CREATE", last := mock.write("bye"))
         until(lambda: last["id"] in state.read_text())
         assert [one.get("target") for one in mock.received] == [None, ALEX, ALEX, ALEX, None, None]
+        assert (mock.received[0]["author"], mock.received[0]["author_name"]) == (ALEX, "someone")
         assert mock.taken(6) == [
             (first["id"], "see you at six"),
             (reply["id"], "stay away"),
