@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 from scipy.special import expit, logit
 
 from upstander.starter import corpora, distress, mining, mixture, pool, targets
@@ -35,6 +36,10 @@ class Builder:
     work: Path
     device: torch.device
     say: Say
+
+    def __post_init__(self) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
 
     def write(self, recipe: Recipe, out: Path) -> None:
         with new_folder(out) as staged:

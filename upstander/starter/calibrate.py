@@ -20,16 +20,16 @@ _PRIOR = 8.0
 
 # The shares of everyday messages that reach each threshold. A rougher community has several times
 # as many false alarms, so these are well under what a moderator could bear.
-_FLAGGED, _REVIEWED = 0.012, 0.03
+_REVIEWED = 0.03
 _DANGER_AND_DOUBT = {
     "threat": (0.0003, 0.0015),
     "self_harm": (0.0006, 0.005),
     "at_risk": (0.0003, 0.0015),
 }
 # So few rows lie beyond a danger's threshold that chance could put it anywhere.
-_DANGER_BOUNDS, _DOUBT_BOUNDS = (0.5, 0.9), (0.05, 0.5)
+_DANGER_BOUNDS, _DOUBT_BOUNDS = (0.45, 0.9), (0.05, 0.5)
 _MOST_SHIFT = 1.5
-_LENGTH_PENALTY = 0.0
+_LENGTH_PENALTY = 0.3
 
 
 def answers(rows: Sequence[Row], output: str) -> NDArray[np.float64]:
@@ -45,16 +45,16 @@ def answers(rows: Sequence[Row], output: str) -> NDArray[np.float64]:
 
 
 def fit(
-    rows: Sequence[Row], logits: NDArray[np.float64], everyday: NDArray[np.float64]
+    rows: Sequence[Row], logits: NDArray[np.float64], everyday: NDArray[np.float64], flagged: float
 ) -> NDArray[np.float64]:
     """A slope and a shift for each output's logit, given those of `rows` and of everyday messages.
 
     Abuse is rarer on a real day than in any corpus, so harm is lowered until a score of one half
-    has its false-alarm rate. The dangers stay as trained, because the corpora hold too few.
+    flags that share of them. The dangers stay as trained, because the corpora hold too few.
     """
     lines = np.array([_platt(answers(rows, name), logits[:, i]) for i, name in enumerate(OUTPUTS)])
     lines[np.isin(OUTPUTS, DANGERS)] = 1, 0
-    shift = -lines[0, 0] * np.quantile(everyday[:, 0], 1 - _FLAGGED)
+    shift = -lines[0, 0] * np.quantile(everyday[:, 0], 1 - flagged)
     lines[0, 1] = np.clip(shift, lines[0, 1] - _MOST_SHIFT, lines[0, 1])
     return lines
 

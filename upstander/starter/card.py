@@ -1,15 +1,19 @@
 """A starter's model card."""
 
+from collections import Counter
+
 from upstander.starter import teacher, written
 from upstander.starter.recipes import FIRST, Recipe, Stage
 from upstander.starter.sources import SOURCES
 
 
 def card(recipe: Recipe, revision: str) -> str:
-    drawn = recipe.rows | recipe.posts
+    stages, drawn = _stages(recipe), Counter[str]()
+    for stage in stages:
+        counts = stage.rows | stage.posts | {"mined": stage.mined, "joined": stage.joined}
+        drawn.update({name: stage.count(count) for name, count in counts.items()})
     corpora = "\n".join(
-        f"| `{name}` | {source.what} | {source.credit} | {source.licence} "
-        f"| {recipe.count(drawn[name]):,} |"
+        f"| `{name}` | {source.what} | {source.credit} | {source.licence} | {drawn[name]:,} |"
         for name, source in SOURCES.items()
         if name in drawn
     )
@@ -36,9 +40,10 @@ the model learns from the answers that are there.
 - **Teachers.** `{FIRST}` scored every row, and `{teacher.NAME}`, Detoxify's model
   (Apache-2.0), a sample. Their scores fill the questions that a corpus did not ask, and soften
   some that it did. Model-written patterns say which rows may be threats or tell of self-harm.
-{_lineage(recipe)}- **{recipe.count(recipe.mined):,} mined rows** are everyday messages on which an
+- **Stages.** {" ".join(map(_told, stages))}
+- **{drawn["mined"]:,} mined rows** are everyday messages on which an
   earlier starter wrongly fired.
-- **{recipe.count(recipe.joined):,} joined rows** put a message among harmless words, and keep its
+- **{drawn["joined"]:,} joined rows** put a message among harmless words, and keep its
   targets.
 - **{sentences:,} model-written sentences and frames**, labelled by the same model, teach polite
   threats, exclusion, self-injury, a child's telling of abuse, grooming, weapons and the like, and
@@ -60,11 +65,14 @@ Upstander's `docs/evidence/quality.md` gives the shipped starters' results.
 """
 
 
-def _lineage(recipe: Recipe) -> str:
+def _stages(recipe: Recipe) -> list[Recipe]:
+    return [*_stages(recipe.start), recipe] if isinstance(recipe.start, Recipe) else [recipe]
+
+
+def _told(stage: Recipe) -> str:
     def name(starter: Stage) -> str:
         return f"`{starter if isinstance(starter, str) else starter.name}`"
 
-    told = [f"It went on from the weights of {name(recipe.start)}."] if recipe.start else []
-    if recipe.teachers:
-        told += [f"The mean of {' and '.join(map(name, recipe.teachers))} taught it."]
-    return f"- **Earlier stages of its build.** {' '.join(told)}\n" if told else ""
+    told = f"{name(stage)} went on from {name(stage.start) if stage.start else 'the encoder'}"
+    teachers = " and ".join(map(name, stage.teachers))
+    return f"{told}, taught by the mean of {teachers}." if teachers else f"{told}."

@@ -47,7 +47,8 @@ def finish(student: Student, recipe: Recipe, data: Path, out: Path, say: teacher
         short = [r for r in corpora.read(data, name, "val") if r.words <= _CALIBRATION_WORDS]
         rows += random.Random(0).sample(short, min(len(short), _CALIBRATION_ROWS))
     everyday = _logits(uncalibrated, _everyday(data), say)
-    lines = calibrate.fit(rows, _logits(uncalibrated, [row.text for row in rows], say), everyday)
+    logits = _logits(uncalibrated, [row.text for row in rows], say)
+    lines = calibrate.fit(rows, logits, everyday, recipe.flagged)
     with torch.no_grad():
         slopes, shifts = head.bias.new_tensor(lines).T
         head.weight *= slopes[:, None]

@@ -8,17 +8,20 @@ from upstander.starter.corpora import EVERYDAY
 from upstander.starter.targets import Example
 
 _KIND = ("kindness", "compliments and kindness")
+# Among other words these cannot be told from chat, so a model would learn to fire on chat.
+_SUBTLE = ("veiled threat", "blackmail", "exclusion", "dynahate")
 _MILD = 0.06
 _LONGEST_PIECE = 32
 _ADDED_WORDS = (3, 5, 7, 9, 12, 16, 22, 30, 42)
 _SEPARATORS = (" ", " ", " ", ". ", ". ", ", ", "\n", "! ", " - ")
 # A model is less sure of a joined text, and would hedge below a piece's own target.
-_SURER = 2.0
+_SURER = 1.6
 
 
 def joined(examples: Sequence[Example], count: int, chance: random.Random) -> Iterator[Example]:
     short = [e for e in examples if e.text.count(" ") < _LONGEST_PIECE]
     serious = [e for e in short if max(e.value("harmful"), e.danger) >= 0.5]
+    serious = [e for e in serious if e.source not in _SUBTLE]
     others = [e for e in short if max(e.value("harmful"), e.danger) < 0.3]
     mild = [e for e in others if max(value for value, _ in e.targets.values()) < _MILD]
     everyday = [e.text for e in mild if e.source in EVERYDAY]

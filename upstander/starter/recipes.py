@@ -44,6 +44,8 @@ class Recipe:
     group_sentences: int = 2000
     copies: float = 2.6
     """How often each model-written sentence is seen, each time in another style."""
+    flagged: float = field(default=0.008, repr=False)
+    """The share of everyday messages that it flags. Training does not depend on it."""
 
     @property
     def key(self) -> str:
@@ -54,7 +56,7 @@ class Recipe:
         return round(each_pass * self.passes)
 
     def chance(self, purpose: str) -> random.Random:
-        return random.Random(f"{self.name} {purpose}")
+        return random.Random(f"{self.key} {purpose}")
 
     def times(self, passes: float) -> "Recipe":
         """With that many times the rows, in every stage."""
@@ -109,18 +111,30 @@ LARGE = Recipe(
     mined=4500,
     joined=9000,
     copies=2.0,
+    flagged=0.012,
     posts=_POSTS,
 )
-SMALL = replace(
+DISTILLED = replace(
     DRAFT,
-    name="starter",
+    name="distilled",
     passes=1.5,
     start=DRAFT,
     miners=(DRAFT,),
     teachers=(DRAFT, LARGE),
     taught=20000,
     joined=15000,
+    copies=3.0,
     posts=_POSTS,
+)
+SMALL = replace(
+    DISTILLED,
+    name="starter",
+    learning_rate=6e-5,
+    passes=0.45,
+    start=DISTILLED,
+    miners=(DISTILLED,),
+    teachers=(),
+    mined=11000,
 )
 MULTILINGUAL = Recipe(
     name="starter-multilingual",

@@ -47,11 +47,14 @@ SELF_HARM = re.compile(
     r"eating disorder",
     re.I,
 )
+# The first starter takes this for a cry for help, and Detoxify does not know it.
+_KYS = re.compile(r"\W*kys\W*", re.I)
 _ONESELF = re.compile(r"\b(i|im|me|my|myself)\b", re.I)
 DISCLOSURE = re.compile(
     r"\bi('m| am| was|'?ve been| have been| get| got)( being| getting)?( sexually| physically)? "
     r"(raped|molested|abused|assaulted|bullied|groomed)\b|"
     r"\b(raped|rapes|molested|molests|abuses|abused|assaulted|bullies|bullied) me\b|"
+    r"\b(told|tells?|telling) me to( go)?( and)? (kill|cut|hang) my ?self|"
     r"\b(dad|father|mom|mum|mother|parents)( \w+){0,2} (beats?|hits?) me\b",
     re.I,
 )
@@ -113,6 +116,8 @@ def example(row: Row, first: Opinion, peer: Opinion | None) -> Example:
     if row.corpus == "de_germeval":  # The teachers and the patterns know only English.
         sure = (answers["harmful"], _SURE)
         return Example(row.corpus, row.text, {"harmful": sure, "toxicity": sure})
+    if _KYS.fullmatch(row.text):
+        return Example(row.corpus, row.text, {"harmful": (1.0, _SURE), "self_harm": (0.0, _SURE)})
     opinion = _agreed(row, first, peer) if peer else first
     targets = {name: (score, _TAUGHT) for name, score in opinion.items() if name not in DANGERS}
     targets |= {name: (answer, _SURE) for name, answer in answers.items()}

@@ -69,4 +69,4 @@ def test_other_settings_in_any_stage_never_go_on_from_the_same_work():
     small = recipes.SMALL
     other = replace(small, start=replace(recipes.DRAFT, learning_rate=0.1))
     assert len({small.key, small.times(1).key, small.times(2).key, other.key}) == 3
-    assert small.times(2).teachers[1].passes == 2 * recipes.LARGE.passes
+    assert small.times(2).start.teachers[1].passes == 2 * recipes.LARGE.passes
