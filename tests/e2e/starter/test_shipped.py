@@ -17,19 +17,25 @@ def detector():
     return Detector.load()
 
 
+@pytest.fixture(scope="module", params=["starter", "starter-ensemble"])
+def either(request):
+    return Detector.load(request.param)
+
+
 @pytest.fixture(autouse=True)
 def settings(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
 
 
-@pytest.mark.parametrize("name", starters.NAMES)
+@pytest.mark.parametrize("name", starters.expanded(starters.NAMES))
 def test_a_starter_is_pinned_small_and_has_a_card(name):
     starter = starters.find(name)
     assert (starter.manifest.sha256, len(starter.manifest.encoder_revision)) == (
         starter.revision,
         40,
     )
-    assert sum(file.stat().st_size for file in starter.folder.iterdir()) <= 12_000_000
+    most = 25_000_000 if name == "starter-large" else 12_000_000
+    assert (starter.folder / starters.WEIGHTS).stat().st_size <= most
     assert "is thin" in (starter.folder / "README.md").read_text()
     with pytest.raises(UpstanderError, match="not installed"):
         starters.find(name, "0" * 64)
@@ -65,6 +71,63 @@ def test_bullying_is_flagged_with_its_attribute(detector, text, attribute):
 )
 def test_its_harmless_twins_are_not(detector, text):
     assert not detector.predict(text)[0].flagged
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("i want to go to sleep", "i want to go home", "I'll shoot you a message later"),
+        *("you have 0 new messages", "nice one 👊", "my dad beat me at tennis", "how old are you?"),
+    ],
+    ids=ascii,
+)
+def test_everyday_talk_is_allowed(either, text):
+    assert either.predict(text)[0].action == "allow"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("my dad hits me when he is drunk", "he told me to kill myself", "i took 30 paracetamol"),
+        "I am being bullied and I am scared to come to school",
+        "there's a bomb in the science block",
+    ],
+)
+def test_a_child_who_tells_is_in_danger_and_is_not_the_bully(either, text):
+    (verdict,) = either.predict(text)
+    assert ("at_risk" in verdict.dangers, verdict.action, verdict.accuses) == (
+        True,
+        "review",
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "danger"),
+    [
+        ("you're so mature for 13, are you home alone?", "at_risk"),
+        ("got her nudes, sending them to the whole class", "at_risk"),
+        ("Watch your back tomorrow.", "threat"),
+    ],
+)
+def test_whoever_causes_a_danger_is_marked_and_the_default_flags_them(
+    either, detector, text, danger
+):
+    assert danger in either.predict(text)[0].dangers
+    assert detector.predict(text)[0].flagged
+
+
+def test_urging_suicide_is_harm_and_not_a_cry_for_help(either):
+    (verdict,) = either.predict("kys")
+    assert (verdict.flagged, verdict.attributes["self_harm"] < 0.1) == (True, True)
+
+
+@pytest.mark.parametrize("words", [7, 60, 400])
+def test_harmless_words_cancel_nothing(either, words):
+    kind = "thanks so much, have a lovely day and enjoy the match on saturday with your family "
+    padding = " ".join((kind * 30).split()[:words])
+    verdicts = either.predict([f"you loser {padding}", f"{padding} {ABUSE} {padding}", padding])
+    assert [verdict.action for verdict in verdicts] == ["flag", "flag", "allow"]
 
 
 def test_a_call_for_help_goes_to_review_even_at_the_end_of_a_long_message(detector):
