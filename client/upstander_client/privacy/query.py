@@ -30,6 +30,7 @@ class Contributions:
 @dataclass(frozen=True)
 class Query:
     """`contributions` gets a batch, as positions in `units`, and gives vectors of `size` values.
+    A shorter one ends in zeros.
 
     The one thing that the mechanism cannot check: each vector must be a function of its own unit
     and of public values, whichever other units are in the batch or at the site.

@@ -16,7 +16,9 @@ from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Layout, Vector
+from upstander_common.plan.newton import deepest
 from upstander_common.unit import open_position
+from upstander_common.wire.messages import Task
 from upstander_detector.files.clean import Example
 from upstander_detector.model.reader import Tokeniser
 from upstander_detector.text.readings import Reading, read
@@ -112,12 +114,13 @@ class Deadlines:
         cost = self._probe.cost("evaluation", weights)
         return _REPLY_SECONDS + self._messages(self._held_out) * (cost.each + cost.first)
 
-    def training(self, phase: PhaseName, weights: Vector) -> float:
-        cost, steps = self._probe.cost(phase, weights), self._plan.steps(phase)
+    def training(self, task: Task, weights: Vector) -> float:
+        phase, needed = task.phase, deepest(self._plan, task.phase, task.rows)
+        cost, steps = self._probe.cost(needed, weights), self._plan.steps(phase)
         rate = self._plan.phase(phase).sample_rate
         batch = self._messages(rate * self._units)
         step = _STEP_SECONDS + _LISTING_SECONDS * self._units + batch * cost.each
-        if phase == "adapters":
+        if needed == "adapters":
             first = steps * batch
         elif rate < 1 or self._read_under != self._below_heads(weights):
             first = min(steps * batch, self._messages(self._units))

@@ -128,7 +128,7 @@ class SiteParticipant(Participant):
     def update(self, vector: Vector, task: Task) -> Released:
         self.label_counts()
         booked = self._site.ledger.released(self._plan.digest, task.phase)
-        with self._held(task.phase, lambda: self._deadlines.training(task.phase, vector)):
+        with self._held(task.phase, lambda: self._deadlines.training(task, vector)):
             update = super().update(vector, task)
         if self._site.ledger.released(self._plan.digest, task.phase) > booked:
             self._deadlines.trained(task.phase, vector)

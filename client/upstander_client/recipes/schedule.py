@@ -18,7 +18,7 @@ from upstander_common.adam import Adam
 from upstander_common.plan import PhaseName, ResolvedPlan
 from upstander_common.plan.events import count_noise
 from upstander_common.plan.layout import Vector
-from upstander_common.plan.newton import Newton
+from upstander_common.plan.newton import Newton, deepest
 from upstander_common.wire.messages import Task
 
 # Public sentences in a step. Their weight does not depend on it.
@@ -30,10 +30,12 @@ _LEAST_SHARE = 0.2
 class Schedule:
     def __init__(self, plan: ResolvedPlan, recipe: Recipe, task: Task, counts: Values) -> None:
         self._plan, self._recipe, self._task, self._counts = plan, recipe, task, counts
-        self._gradients = recipe.gradients[task.phase]
+        self._gradients = recipe.gradients[deepest(plan, task.phase, task.rows)]
+        self._size = recipe.ensemble.layout.trained(task.phase)
         self._newton = Newton(plan, task.phase, task.rows) if plan.model.public_basis else None
         if self._newton:
-            self._gradients = replace(self._gradients, scales=self._newton.scales)
+            scales = self._newton.scales[: self._gradients.size]
+            self._gradients = replace(self._gradients, scales=scales)
         self._rate = plan.phase(task.phase).sample_rate
         self._dice = np.random.default_rng([task.round, *counts.view(np.uint32)])
 
@@ -49,14 +51,15 @@ class Schedule:
 
     def _query(self, shard: Shard, weights: Vector) -> Query:
         self._recipe.ensemble.load(weights)
-        if not self._plan.training.balance:
-            return self._gradients.query(shard)
-        clamped = self._counts.clip(min=max(_LEAST_SHARE * self._counts.max(), 1))
-        return self._gradients.query(shard, shard.by_unit((clamped.min() / clamped)[shard.labels]))
+        by_unit = None
+        if self._plan.training.balance:
+            clamped = self._counts.clip(min=max(_LEAST_SHARE * self._counts.max(), 1))
+            by_unit = shard.by_unit((clamped.min() / clamped)[shard.labels])
+        return replace(self._gradients.query(shard, by_unit), size=self._size)
 
     def _optimiser(self, start: Vector) -> Sum:
         plan, task = self._plan, self._task
-        shared = start, self._recipe.ensemble.layout.trained(task.phase), self._public_term
+        shared = start, self._size, self._public_term
         if plan.privacy.mode == "distributed":
             return Sum(*shared)
         # A size within its own noise may be near zero, and dividing by that would blow noise up.

@@ -32,7 +32,16 @@ _ANCHOR = 0.5
 _LONGEST_STEP = 0.5
 # Adapters get half of their largest share at this noise.
 _MOST_FOR_ADAPTERS, _HALF_AT = 0.7, 2e-3
+# A smaller share teaches them nothing, and would still cost a pass through every encoder.
+_LEAST_FOR_ADAPTERS = 0.05
 _PARTS: dict[str, PhaseName] = {"head": "heads", "adapter": "adapters"}
+
+
+def deepest(plan: ResolvedPlan, phase: PhaseName, rows: float) -> PhaseName:
+    """The deepest weights whose gradient a round of this phase needs."""
+    if phase == "adapters" and plan.model.public_basis:
+        return phase if Newton(plan, phase, rows).adapters_share else "heads"
+    return phase
 
 
 class Newton:
@@ -46,8 +55,8 @@ class Newton:
         self._layout = layout = Layout(plan.resolved.tensors)
         self.adapters_share = 0.0
         if phase == "adapters":
-            noise = self._noise("adapters")
-            self.adapters_share = _MOST_FOR_ADAPTERS / (1 + (noise / _HALF_AT) ** 2)
+            share = _MOST_FOR_ADAPTERS / (1 + (self._noise("adapters") / _HALF_AT) ** 2)
+            self.adapters_share = share if share >= _LEAST_FOR_ADAPTERS else 0.0
         trained = layout.trained(phase)
         vectors = [np.zeros(layout.size) for _ in range(5)]
         for name in layout.names():

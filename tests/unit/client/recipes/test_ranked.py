@@ -145,8 +145,21 @@ def test_a_sites_update_is_as_noisy_as_it_was_booked(plan, recipe):
 
 def test_noise_decides_how_many_directions_are_learnt_and_the_adapters_share(plan):
     small, large = (Newton(plan, "adapters", rows) for rows in (500, 5e6))
-    assert small.adapters_share < 0.01 < 0.6 < large.adapters_share
+    assert small.adapters_share == 0 < 0.6 < large.adapters_share
     assert small.scales[0] / small.scales[60] > 3 * large.scales[0] / large.scales[60]
+
+
+def test_a_small_federation_runs_no_encoder_for_its_adapters_and_leaves_them_still(
+    plan, recipe, monkeypatch
+):
+    shard, start = recipe.shard(examples(ROWS)), 0 * random_weights(plan)
+    for member in recipe.ensemble.members:
+        monkeypatch.setattr(member, "resume", None)
+    schedule = Schedule(plan, recipe, Task(phase="adapters", rows=500), np.array([200.0, 200]))
+    update = schedule.update(Mechanism.for_experiment(plan, bytes(32)), lambda: shard, start)
+    step = Newton(plan, "adapters", 500).step(update.in_the_clear(), start, start)
+    heads = recipe.ensemble.layout.trained("heads")
+    assert step[:heads].any() and not step[heads:].any()
 
 
 def test_a_new_run_shrinks_towards_the_model_that_it_began_from(draft):
