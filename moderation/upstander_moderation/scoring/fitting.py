@@ -1,6 +1,7 @@
 """Fitting to moderators' decisions in a process of its own, where it holds up no verdict."""
 
 import os
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -14,7 +15,7 @@ from upstander_detector.local.check import NAMES, Answers
 from upstander_detector.local.learning import Learner, Refit
 from upstander_detector.model.personal_folder import Personal
 from upstander_moderation.refusal import log_failure
-from upstander_moderation.scoring.worker import Effect, Refitted, ignore_signals
+from upstander_moderation.scoring.worker import Effect, Refitted
 
 _NICENESS = 5
 _MOST_CHANGES = 50
@@ -91,7 +92,8 @@ class Fitter:
 
 
 def work(base: Path, pipe: Connection) -> None:
-    ignore_signals()
+    # Ctrl-C reaches the whole group. SIGTERM is left, since Python ends its children so at exit.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(_NICENESS)
     fitter = None
     with suppress(EOFError, ConnectionError):

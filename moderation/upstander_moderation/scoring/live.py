@@ -146,7 +146,7 @@ class LiveModel:
         self._tried, self.stale, self._retry_at = stamp, False, 0.0
         self._tried_refit = refitted
         if refitted:
-            _log.info("The model has learnt from %s decisions.", f"{model.learnt_from:,}")
+            _log.info("Decisions that the model has learnt from: %s.", f"{model.learnt_from:,}")
         else:
             self._metrics.reloads.labels("loaded").inc()
             self._announce()

@@ -112,15 +112,11 @@ class Worker:
         self._process.join()
 
 
-def ignore_signals() -> None:
+def detect(folder: Path, refitted: Refitted | None, first: Connection, *others: Connection) -> None:
+    """The lines share one detector, and none waits for another."""
     # Ctrl-C reaches the whole group, and the service still needs this process to finish its work.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-
-
-def detect(folder: Path, refitted: Refitted | None, first: Connection, *others: Connection) -> None:
-    """The lines share one detector, and none waits for another."""
-    ignore_signals()
     # The service says it once, in its own log.
     logging.getLogger("upstander.calibration").disabled = True
     with suppress(ConnectionError):

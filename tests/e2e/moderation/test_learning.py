@@ -1,4 +1,4 @@
-"""On the real starter. The sentences are model-written, so they show behaviour and not quality."""
+"""Learning in the service. The sentences are model-written, so they show behaviour, not quality."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from tests.harness import until
 from tests.moderating import serving
+from upstander_moderation.store import Store
+from upstander_moderation.store.accounts import Accounts
 
 NICKNAME = ["here comes pudding again", "nobody invited pudding", "look at pudding trying to run"]
 NICKNAME += ["go home pudding", "pudding is eating alone again lol"]
@@ -60,3 +62,18 @@ def test_a_nickname_is_taught_on_the_page_and_goes_with_an_undo_or_an_erasure(ht
     learns_from(5)
     stored = {path.name for path in (tmp_path / "queue").iterdir() if "journal" not in path.name}
     assert stored == {"feedback.sqlite", "feedback.key"}
+
+
+def test_examples_teach_a_shared_model_and_enter_no_run_and_only_a_lead_undoes(start, tmp_path):
+    http, store, body = start(), Store(tmp_path), {"texts": NICKNAME, "harmful": True}
+    for texts in ([], [" "], ["x"] * 21):
+        assert http.post("/review/examples", json=body | {"texts": texts}).status_code == 400
+    preview = http.post("/review/examples/preview", json=body).raise_for_status().json()
+    assert [example["text"] for example in preview["examples"]] == NICKNAME
+    http.post("/review/examples", json=body).raise_for_status()
+    assert [one.labels for one in store] == [("gender", "rude")] * 5 and not store.for_training()
+
+    Accounts(store.database).add_moderator("ann", password := "a long enough password")
+    token = http.post("/v1/session", json={"name": "ann", "password": password}).json()["token"]
+    http.headers["Authorization"] = f"Bearer {token}"
+    assert http.post("/review/learning", json={"undone": True}).status_code == 403
