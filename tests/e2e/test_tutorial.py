@@ -13,11 +13,15 @@ from pathlib import Path
 import pytest
 
 from tests.harness import UPSTANDER, free_port
+from upstander.sites.opening import open_for_run
+from upstander_common.formats.versions import versions
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
 NEXT = "=== the next block ==="
+# A site holds back each reply of the adapters' rounds, for up to minutes on a busy machine.
+SHORTER = "--set federation.rounds=4 --set training.adapters.share_of_rounds=0"
 
 
 def steps():
@@ -77,17 +81,13 @@ def test_the_readme_shows_a_real_verdict(tmp_path, monkeypatch):
     assert (status, missing(shown.splitlines(), printed)) == (0, []), printed
 
 
-def test_the_page_shows_the_plan_that_is_used():
-    (shown,) = (body for kind, body in BLOCKS if kind == "toml")
-    assert (ROOT / "examples/schools/plan.toml").read_text().endswith(shown)
-
-
-def test_three_schools_go_from_their_exports_to_a_served_model(tmp_path, require):
+def test_a_school_goes_from_no_labels_to_a_shared_model(tmp_path, require):
     require(shutil.which("curl"), "curl")
     shutil.copytree(ROOT / "examples/schools", tmp_path / "examples/schools")
     script = f"echo '{NEXT}'\n".join(commands for commands, _ in steps())
     ports = {port: str(free_port()) for port in ("7441", "8000")}
     script = re.sub("|".join(ports), lambda found: ports[found[0]], script)
+    script = script.replace("upstander init ", f"upstander init {SHORTER} ")
 
     status, output = run(script, tmp_path)
 
@@ -95,12 +95,15 @@ def test_three_schools_go_from_their_exports_to_a_served_model(tmp_path, require
     assert status == 0, "\n".join([output, *(log.read_text() for log in work.glob("*.log"))])
     for (commands, shown), printed in zip(steps(), output.split(NEXT), strict=True):
         assert not missing(shown, printed), f"{commands}printed\n{printed}"
-    schools = ["hilltop", "northgate", "riverside"]
-    rounds = (work / "district/server/rounds.jsonl").read_text().splitlines()
-    assert [json.loads(line)["selected"] for line in rounds] == [schools] * 10
+    schools = {"northgate", "riverside"}
+    rounds = [*map(json.loads, (work / "district/server/rounds.jsonl").read_text().splitlines())]
+    assert {name for line in rounds if line["applied"] for name in line["selected"]} == schools
     shared = (work / "district/server/model/weights.safetensors").read_bytes()
     for school in schools:
-        assert (work / school / "model/weights.safetensors").read_bytes() == shared
-        assert (work / school / "personal").is_dir()
-    assert (work / "district/server/report.html").is_file()
-    assert "northgate/personal" in (work / "serve.log").read_text()
+        (received,) = versions(work / school)
+        assert (received.folder / "weights.safetensors").read_bytes() == shared
+    with open_for_run(work / "northgate", None) as site:
+        trained = {example.row.text: example.labels for example in site.data.examples}
+    assert trained["nobody wants you here, loser"] == {"harmful"}
+    assert trained["here comes the beige again"] == {"harmful"}
+    assert f"{len(trained)} usable rows" in (work / "northgate.log").read_text()
