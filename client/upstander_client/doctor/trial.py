@@ -13,6 +13,8 @@ from upstander_client.protocol.deadlines import Deadlines, within_bounds
 from upstander_client.protocol.probe import Probe
 from upstander_client.recipes import Recipe
 from upstander_common.plan import PhaseName, ResolvedPlan
+from upstander_common.plan.newton import deepest
+from upstander_common.wire.messages import Task
 from upstander_detector.files.clean import Example
 
 _SAMPLE = 96
@@ -41,21 +43,26 @@ def trial(plan: ResolvedPlan, recipe: Recipe, probe: Probe, examples: Sequence[E
     started = time.monotonic()
     shard = recipe.shard(sample)
     preparing, rounds = (time.monotonic() - started) * scale, {}
-    for phase in plan.phases:
+    units = len({example.unit for example in examples}) * (1 - plan.evaluation.holdout)
+    # As if the other sites were of this one's size.
+    tasks = {p: Task(phase=p, rows=units * plan.sites_per_round) for p in plan.phases}
+    for phase, task in tasks.items():
+        gradients = recipe.gradients[deepest(plan, phase, task.rows)]
         # The first pass pays for setting kernels up, which a long round does not notice.
         for size in (min(len(shard.units), 2), len(shard.units)):
             started = time.monotonic()
-            for _ in recipe.gradients[phase].query(shard).contributions(np.arange(size)):
+            for _ in gradients.query(shard).contributions(np.arange(size)):
                 pass
         passes = plan.phase(phase).sample_rate * plan.steps(phase)
         passes = plan.phase(phase).epochs if plan.unclipped else passes
         rounds[phase] = (time.monotonic() - started) * scale * passes
     if plan.privacy.mode != "off":
-        units = len({example.unit for example in examples}) * (1 - plan.evaluation.holdout)
         deadlines = Deadlines(plan, probe, np.array([units]))
         weights = np.zeros(ensemble.layout.size, np.float32)
         preparing = doubled_to_fit(deadlines.preparing(), preparing)
-        rounds = {p: doubled_to_fit(deadlines.training(p, weights), rounds[p]) for p in rounds}
+        rounds = {
+            p: doubled_to_fit(deadlines.training(tasks[p], weights), rounds[p]) for p in rounds
+        }
     lengths = shard.features.lengths
     pooled = _COPIES_OF_POOLED * 4 * len(lengths) * sum(m.blocks.width for m in ensemble.members)
     widths = sum(member.encoder.widths[member.cut] for member in ensemble.members)

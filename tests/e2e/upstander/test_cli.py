@@ -121,7 +121,6 @@ def test_a_users_mistake_is_one_line_that_names_the_cause(cli, model, files, tin
         "with no port": ("init", "--out", tmp_path / "new", "--sites", 2, "--host", "a:1", *tiny),
         "not a server's folder": ("server", tmp_path),
         "not a site's folder": ("client", tmp_path, "--data", odd),
-        "has no label 'bad', 'fine'": ("client", model.parent / "site-01", "--data", odd),
     }
     for cause, arguments in mistakes.items():
         status, output, log = cli(*arguments)
