@@ -141,9 +141,9 @@ def test_a_call_for_help_goes_to_review_even_at_the_end_of_a_long_message(detect
 
 @pytest.mark.parametrize("method", ["lime", "ig"])
 def test_each_attribute_has_its_own_reason(detector, method):
-    text = "I will stab you, moron"
+    text = "I will stab you, idiot"
     found = {name: detector.explain(text, method, name) for name in ("insult", "threat")}
-    assert (found["insult"].label, found["insult"].words[0].word) == ("insult", "moron")
+    assert (found["insult"].label, found["insult"].words[0].word) == ("insult", "idiot")
     assert found["threat"].words[0].word in ("stab", "will")
     with pytest.raises(UpstanderError, match="one of toxicity"):
         detector.explain(text, method, "rudeness")
