@@ -55,7 +55,9 @@ class Schedule:
         if self._plan.training.balance:
             clamped = self._counts.clip(min=max(_LEAST_SHARE * self._counts.max(), 1))
             by_unit = shard.by_unit((clamped.min() / clamped)[shard.labels])
-        return replace(self._gradients.query(shard, by_unit), size=self._size)
+        query = self._gradients.query(shard, by_unit)
+        # Adapters that get no share of the clip are still noised, so the update keeps its shape.
+        return replace(query, size=self._size) if self._newton else query
 
     def _optimiser(self, start: Vector) -> Sum:
         plan, task = self._plan, self._task
