@@ -39,7 +39,7 @@ _SAMPLE_POWER = 0.5
 _QUEUE_VARIANCES = (3.0, 10.0, 30.0)
 """A queue's few abusive messages are too few for cross-validation to see a small gain."""
 _MOST_LESSONS, _FEW_LESSONS = 60, 20
-_LESSON_WEIGHT, _TWIN_WEIGHTS, _OTHERS_WEIGHT = 3.0, (1.0, 1.0, 2.0), 0.1
+_LESSON_WEIGHT, _TWIN_WEIGHTS, _OTHERS_WEIGHT = 3.0, (2.0, 1.0, 2.0), 0.1
 _LESSON_VARIANCES = 30.0, 10.0, 3.0
 
 
