@@ -71,8 +71,8 @@ def test_baselines_show_what_each_site_gains_and_an_experiment_is_the_real_run(
         assert found["held_out"]["alone"]["accuracy"] > alone + 0.05
     page.goto((tmp_path / "run" / "report.html").as_uri())
     row = page.locator("#baselines table").nth(2).locator("tbody tr").nth(1).inner_text()
-    assert row.startswith("forum.csv")
-    assert f"{100 * alone:.1f} ±" in row
+    assert row.startswith("site-02\nforum.csv")
+    assert f"{100 * alone:.1f}\n(" in row
     assert not list(tmp_path.rglob("features.sqlite"))
 
     plan, real = load_model(tmp_path / "run" / "model")
