@@ -24,7 +24,7 @@ FOREIGN = {
 }
 
 
-def english(data: Path, part: str, rows: int) -> dict[str, Sample]:
+def english(data: Path, part: str, rows: int | None) -> dict[str, Sample]:
     """Davidson and Mendeley have no split of their own, so a hash halves them."""
     davidson = [(r["tweet"], r["class"] != "2") for r in _csv(data / "davidson/labeled_data.csv")]
     sosnet = _csv(data / f"sosnet/{part}.csv")
@@ -35,6 +35,15 @@ def english(data: Path, part: str, rows: int) -> dict[str, Sample]:
         "SOSNet": [(r["text"], r["label"] != "not_cyberbullying") for r in sosnet],
     }
     return {name: _drawn(sample, rows) for name, sample in found.items()}
+
+
+def streamed(data: Path) -> dict[str, Sample]:
+    """All rows but the test part's."""
+    pools = english(data, "val", None)
+    for name, calm in (("HateXplain", "normal"), ("SOSNet", "not_cyberbullying")):
+        records = _csv(data / name.lower() / "train.csv")
+        pools[name] += [(r["text"], r["label"] != calm) for r in records]
+    return pools
 
 
 def everyday(data: Path, part: str) -> Sample:
