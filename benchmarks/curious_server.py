@@ -6,6 +6,7 @@ The clients are the deployed ones, from reading the file to the ledger. Only the
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from upstander_client.recipes import shared_recipe
 from upstander_client.site.folder import Site
 from upstander_client.training.cache import FeatureCache
 from upstander_common.formats.folders import site_names
+from upstander_common.plan.newton import Newton
 from upstander_common.secure_sum.collector import Collector
 from upstander_common.secure_sum.identity import Trust
 from upstander_common.secure_sum.party import Parcel
@@ -37,6 +39,8 @@ _EVERY_ROUND_ON_THE_HEADS = (
     *("federation.clients=1", "federation.participation=1", "evaluation.holdout=0"),
     "training.adapters.share_of_rounds=0",
 )
+# A federation that large spreads its clip over the most directions, where canaries overlap least.
+_CLAIMED_ROWS = 1_000_000
 
 
 class CuriousServer:
@@ -62,7 +66,11 @@ class CuriousServer:
                 [centres[k] for k in sorted(centres)]
             )
         self.ensemble.load(self.vector)
-        query = self._recipe.gradients["heads"].query(shard)
+        gradients = self._recipe.gradients["heads"]
+        if self.plan.model.public_basis:
+            scales = Newton(self.plan, "heads", _CLAIMED_ROWS).scales
+            gradients = replace(gradients, scales=scales)
+        query = gradients.query(shard)
         rows = np.array([public_sum(query, np.array([i]), 1.0) for i in range(len(shard))])
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
@@ -93,7 +101,7 @@ class CuriousServer:
             yield out, apps
 
     def _round(self, apps: Mapping[str, SiteApp], trust: Trust, number: int) -> np.ndarray:
-        task = Task(round=number, start=messages.digest(self.vector))
+        task = Task(round=number, rows=_CLAIMED_ROWS, start=messages.digest(self.vector))
 
         def ask(name: str, kind: Ask, parcel: Parcel | None = None) -> RecordDict:
             vector = messages.vector_record(self.vector)

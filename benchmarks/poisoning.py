@@ -22,7 +22,9 @@ from upstander.simulation.corpus import Corpus
 from upstander.simulation.experiment import Experiment
 from upstander_client.training.cache import FeatureCache
 from upstander_common.formats.folders import site_names
+from upstander_common.unit import open_position
 from upstander_common.wire.messages import Ask, vector_record
+from upstander_detector.files.clean import Example
 
 Lie = Callable[[NDArray[np.float32]], NDArray[np.floating]]
 
@@ -51,12 +53,17 @@ def lying(attack: str, message: Message, context: Context, answer: ClientAppCall
     return Message(RecordDict({"vector": vector_record(values)}), reply_to=message)
 
 
+def shuffled(corpus: Corpus) -> list[Example]:
+    """A file may be sorted by label."""
+    return sorted(corpus.training[0].examples, key=lambda e: open_position(f"deal {e.unit}"))
+
+
 def run(
     experiment: Experiment, corpus: Corpus, sizes: list[int], attack: str, draft: Draft
 ) -> dict[str, float]:
     """The liar is the last of `sizes`. With no attack it stays away."""
     sizes = sizes if ATTACKS[attack] else sizes[:-1]
-    rows, ends = corpus.training[0].examples, np.cumsum(sizes)
+    rows, ends = shuffled(corpus), np.cumsum(sizes)
     shards = [rows[end - size : end] for size, end in zip(sizes, ends, strict=True)]
     draft = draft.with_sites(len(sizes), "--sizes")
     plan = draft.with_defaults({"model.labels": corpus.labels}).plan()
@@ -84,7 +91,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
     corpus = Corpus.read([arguments.data / "train.csv"], arguments.data / "val.csv")
-    used = corpus.training[0].examples[: sum(arguments.sizes)]
+    used = shuffled(corpus)[: sum(arguments.sizes)]
     experiment = Experiment([*used, *corpus.examples(corpus.val)], FeatureCache(arguments.cache))
     results: dict[str, list[dict[str, float]]] = {attack: [] for attack in arguments.attacks}
     for seed in range(arguments.seeds):

@@ -48,8 +48,8 @@ def run(plan: ResolvedPlan, examples: list[Example]) -> tuple[Counter[str], Coun
     layout, random = Layout(plan.resolved.tensors), np.random.default_rng(0)
     requests = [("joining", Ask.JOIN, Task())]
     for phase in plan.phases:
-        rounds = range(plan.turns(phase))
-        requests += [(phase, Ask.TRAIN, Task(round=n, phase=phase)) for n in rounds]
+        rounds, rows = range(plan.turns(phase)), len(examples) * plan.sites_per_round
+        requests += [(phase, Ask.TRAIN, Task(round=n, phase=phase, rows=rows)) for n in rounds]
     requests.append(("scoring", Ask.SCORE, Task()))
     with (
         tempfile.TemporaryDirectory() as folder,
