@@ -45,3 +45,7 @@ def test_ctrl_c_during_the_first_imports_gives_no_traceback(raised):
 def test_each_line_is_logged_once_as_json_though_a_library_sets_up_logging():
     lines = python(LOGGING).stderr.splitlines()
     assert [json.loads(line)["message"] for line in lines] == ["ours", "theirs"]
+
+
+def test_help_explains_a_positional_argument(cli):
+    assert "From the coordinator." in cli("join", "--help")[1]
