@@ -164,8 +164,8 @@ def test_cleared_words_are_not_queued_again_unless_they_are_danger_or_reported(t
 
 
 @pytest.mark.parametrize("days", [0, 3], ids=["all at once", "over three days"])
-def test_about_so_many_items_arrive_in_a_day_and_they_are_the_worst(tmp_path, days):
-    team, dice, count = Team(tmp_path), random.Random(0), 300 * (days or 1)
+def test_about_so_many_items_arrive_in_a_day_and_they_are_the_worst(team, days):
+    dice, count = random.Random(0), 300 * (days or 1)
     limit(team, 30)
     batch = [Sent(f"text {n}", written=1e9 + n * days * DAY / count) for n in range(count)]
     scores = [Scored(verdict(dice.uniform(0.25, 1))) for _ in batch]
