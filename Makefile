@@ -4,7 +4,8 @@ READY := .venv/.installed
 SYNAPSE := .venv/synapse
 # cpu, or default for PyTorch's usual build, which on Linux brings 3 GB of CUDA libraries.
 TORCH ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo default || echo cpu)
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Python compiles what it imports, which is a small part of what pip would.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
 .PHONY: demo test deployment quick lint install wire engine gpu
 
@@ -16,7 +17,7 @@ test: $(READY)
 
 # Flower's own runtime, a faulty network, a Matrix homeserver, and the demo from a built wheel.
 deployment: $(READY) $(SYNAPSE)/.installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup tests/deploy/slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/deploy/slow
 
 quick: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup tests/unit
