@@ -25,6 +25,7 @@ from upstander_client.protocol.responder import Responder
 from upstander_client.site.folder import Site
 from upstander_common.plan import ResolvedPlan
 from upstander_common.plan.layout import Layout
+from upstander_common.plan.newton import deepest
 from upstander_common.wire import codec, messages
 from upstander_common.wire.messages import Ask, Task
 from upstander_detector.files.clean import Example, clean
@@ -61,7 +62,7 @@ def run(plan: ResolvedPlan, examples: list[Example]) -> tuple[Counter[str], Coun
         with Site(out / "site-01", out / "data.csv") as site:
             app, weights = SiteApp(Responder(site)), np.zeros(layout.size)
             for name, ask, task in requests:
-                trained = layout.trained(task.phase)
+                trained = layout.trained(deepest(plan, task.phase, task.rows))
                 weights[:trained] += random.normal(0, 1e-3, trained)
                 content = messages.request(plan, task, messages.vector_record(weights))
                 request = codec.new_message(content, 1, ask)

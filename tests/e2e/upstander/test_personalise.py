@@ -101,7 +101,7 @@ def test_privacy_says_what_to_expect_and_what_would_help(cli):
         ]
 
     small = outlook("--rows", "300,330,360")
-    assert small["verdict"] == "noise"
+    assert (small["verdict"], outlook("--rows", "75,75,75")["verdict"]) == ("weak", "noise")
     assert {r["set"].split("=")[0] for r in small["would_help"]} >= {
         "privacy.epsilon",
         "federation.clients",
