@@ -39,7 +39,7 @@ def measure(folder: Path, examples: Sequence[Example]) -> Worth | None:
 
 def as_starter(plan: ResolvedPlan, weights: Vector) -> Vector | None:
     """The weights with all their training undone, if the model is then its starter."""
-    if kind_for(plan) != "starters" or (plan.unclipped and not plan.model.kind):
+    if kind_for(plan) not in ("ranked", "starters") or (plan.unclipped and not plan.model.kind):
         return None
     start = weights.copy()
     start[: Layout(plan.resolved.tensors).centres.start] = 0

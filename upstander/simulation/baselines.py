@@ -75,11 +75,7 @@ class Rivals:
     ) -> None:
         """`like` has the same starters, which then need not read any message again."""
         self._experiment, self._plan, self._val = experiment, plan, val
-        ensemble = starters.shipped_ensemble(map(plan.model.revisions.get, plan.model.members))
-        self._source, self._like = (
-            ensemble.name if ensemble else starters.among(plan.model.members),
-            like,
-        )
+        self._source, self._like = starters.under(plan.model.members, plan.model.revisions), like
         self._shared: Start | None = None
 
     def starter(self) -> Scorer | None:

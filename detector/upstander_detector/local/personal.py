@@ -60,7 +60,7 @@ def starts(
     if isinstance(shared, str):
         return {"starter": Start.starter(shared, None, examples)}
     model = shared[0].model
-    source = starters.among(model.members) or starters.DEFAULT
+    source = starters.under(model.members, model.revisions) or starters.DEFAULT
     own = Start.starter(source, model.revisions.get(source), examples)
     return {"starter": own, "shared": Start.shared(*shared, len(examples))}
 

@@ -7,7 +7,7 @@ to it and a linear head, which reads the mean last state. An ensemble is a folde
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -148,6 +148,12 @@ def pretrained(member: str, revision: str | None) -> tuple[str, str | None]:
 def among(members: Iterable[str]) -> str | None:
     """The first of a plan's members that is a starter, or an ensemble of them."""
     return next((m for m in members if is_starter(m) or _holds(m, ENSEMBLE)), None)
+
+
+def under(members: Sequence[str], revisions: Mapping[str, str]) -> str | None:
+    """What a plan's model is before any training: a shipped ensemble, or else its first starter."""
+    ensemble = shipped_ensemble(map(revisions.get, members))
+    return ensemble.name if ensemble else among(members)
 
 
 def expanded(members: Iterable[str]) -> dict[str, str | None]:

@@ -8,7 +8,8 @@ from sklearn.metrics import roc_auc_score
 from tests.tiny import examples, messages
 from upstander import Detector, UpstanderError
 from upstander.provision.draft import Draft
-from upstander.provision.resolve import resolve
+from upstander.provision.resolve import resolve, with_sources
+from upstander.reports.worth import measure
 from upstander.simulation.experiment import Experiment
 from upstander_client.privacy.clip import clipped_sum
 from upstander_client.privacy.mechanism import Mechanism
@@ -22,6 +23,7 @@ from upstander_common.plan.newton import Newton
 from upstander_common.wire.messages import Task
 from upstander_detector.export.write import export
 from upstander_detector.load import shared_model
+from upstander_detector.model import starters
 from upstander_detector.scorer import Scorer
 from upstander_detector.torch.running import TorchRuntime
 
@@ -91,6 +93,21 @@ def test_every_runtime_and_training_agree_and_the_attributes_stay_the_starters(
     export(tmp_path / "model", tmp_path / "out", int8=False, with_calibration=False)
     ours, theirs = (Detector.load(tmp_path / name).predict(TEXTS) for name in ("model", "out"))
     assert [v.harm for v in ours] == pytest.approx([v.harm for v in theirs], abs=1e-4)
+
+
+def test_a_report_holds_the_model_against_its_untrained_self(plan, tmp_path):
+    save_model(tmp_path, plan, random_weights(plan))
+    worth = measure(tmp_path, examples(ROWS))
+    untrained = Scorer(shared_model(plan, 0 * random_weights(plan))).scores([t for t, _ in ROWS])
+    area = roc_auc_score([label == "rude" for _, label in ROWS], untrained.scores[:, 1])
+    assert worth.start.auc.value == pytest.approx(area, abs=0.005)
+    assert worth.gain is not None
+
+
+def test_a_personal_model_may_start_from_the_whole_of_the_defaults_starter():
+    model = with_sources(Draft.load().plan()).model
+    assert starters.under(model.members, model.revisions) == "starter-ensemble"
+    assert starters.under(model.members[:1], model.revisions) == model.members[0]
 
 
 def test_every_adapters_gradient_is_that_of_autograd_through_the_stock_encoder(plan, recipe):
