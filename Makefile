@@ -4,8 +4,9 @@ READY := .venv/.installed
 SYNAPSE := .venv/synapse
 # cpu, or default for PyTorch's usual build, which on Linux brings 3 GB of CUDA libraries.
 TORCH ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo default || echo cpu)
-# Python compiles what it imports, which is a small part of what pip would.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# The tests start hundreds of processes, and each would compile the tests' helpers again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test deployment quick lint install wire engine gpu
 
@@ -59,4 +60,6 @@ ifeq ($(TORCH),cpu)
 	} || echo "PyTorch's CPU build could not be fetched, so its usual one will be installed." >&2
 endif
 	$(INSTALL) --editable '.[dev]'
+# Unlike pip, this uses every core. Some packages hold files that are not meant to compile.
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib client common detector moderation server upstander || true
 	touch $@
