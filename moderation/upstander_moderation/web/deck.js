@@ -219,8 +219,10 @@ export class Deck {
     const decided = [...unsent.values()].filter(({ kind }) => kind === "decision");
     const isDecided = (item) => decided.some(({ item: id, group }) => id === item.id || (group && group === item.group?.id));
     const known = new Set(this.#items.map(({ id }) => id));
-    this.#items = items.filter((item) => !(cards.isWaiting(item) && isDecided(item)));
-    this.#found = { ...found, total: found.total - (items.length - this.#items.length) };
+    const gone = items.filter((item) => cards.isWaiting(item) && isDecided(item));
+    const standsFor = ({ group }) => (this.grouped && group && decided.some((one) => one.group === group.id) ? group.size : 1);
+    this.#items = items.filter((item) => !gone.includes(item));
+    this.#found = { ...found, total: gone.reduce((left, item) => left - standsFor(item), found.total) };
     const current = unsent.get(before?.id)?.kind === "undo" ? before : (kept ?? this.#items.find(({ id }) => id === before?.id));
     if (current && (this.#place < 0 || current.id === this.#pinned)) {
       // It speaks for its group, whichever of them the service would put first.

@@ -243,7 +243,14 @@ def test_new_danger_a_raid_a_thread_and_a_case(visit, http, team):
     expect(current(page)).to_contain_text("At risk")
     press(page, "Enter", "Sent to a lead.")
     expect(current(page)).to_contain_text("One of 12 messages in a group")
-    press(page, "c", "Confirmed as rude: 12 messages. 9 messages left.")
+    # The list is refreshed while the group's decision is still on its way.
+    held = []
+    page.route("**/v1/queue/decisions", lambda route: held.append(route), times=1)
+    page.keyboard.press("c")
+    with page.expect_response(lambda answer: "v1/queue?" in answer.url):
+        refresh(page)
+    until(lambda: page.wait_for_timeout(200) or held)[0].continue_()
+    expect(page.get_by_role("status")).to_contain_text("rude: 12 messages. 9 messages left.")
     assert (team.item(cry).label, len(team.corrections())) == ("needs_help", 12)
     page.keyboard.type("eA note, with 1 or 2 keys in it")
     page.get_by_role("button", name="Send to a lead").click()
