@@ -1,0 +1,3 @@
+from upstander_common.garbage import collect_seldom
+
+collect_seldom()

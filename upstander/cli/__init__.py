@@ -19,6 +19,9 @@ def main() -> None:
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
+        from upstander_common.garbage import collect_seldom
+
+        collect_seldom()
         from upstander.cli.commands import run
 
         run()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from upstander_common.errors import UpstanderError
+from upstander_common.garbage import collect_seldom
 from upstander_common.settings import Settings
 
 USERS_MISTAKE = 3
@@ -32,6 +33,7 @@ class Job(Settings):
 
 def main() -> None:
     """In a container the job is the argument. Otherwise it is the standard input."""
+    collect_seldom()
     job = Job.model_validate_json(sys.argv[1] if sys.argv[1:] else sys.stdin.buffer.read())
     out, cache = Path(job.out), Path(job.cache) if job.cache else None
     if job.parent:
