@@ -12,10 +12,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.learning import stream_of
+from benchmarks.paired import interval
 from benchmarks.quality.corpora import Sample, english, streamed
 from upstander.provision.draft import Draft
 from upstander.simulation.experiment import Experiment
@@ -73,13 +73,9 @@ def main() -> None:
             train_together(sites, [f"seed={given.seed}", *given.set], Path(folder))
             joined = aucs(Learner(Path(folder)), sites, test)
         alone = aucs(starter, sites, test)
-        gains = (joined - alone)[1:]
-        margin = stats.t.ppf(0.975, _SITES - 1) * stats.sem(gains)
         means = " | ".join(f"{each[0]:.3f} | {each[1:].mean():.3f}" for each in (alone, joined))
         count = np.mean([*map(len, sites)])
-        print(
-            f"| {name} | {count:.0f} | {means} | {gains.mean():+.3f} ± {margin:.3f} |", flush=True
-        )
+        print(f"| {name} | {count:.0f} | {means} | {interval((joined - alone)[1:])} |", flush=True)
 
 
 if __name__ == "__main__":

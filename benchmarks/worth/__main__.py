@@ -13,8 +13,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
 
+from benchmarks.paired import interval
 from benchmarks.worth.chart import draw
 from benchmarks.worth.federations import CORPORA, MODELS, Cell, Corpus
 from upstander_client.training.cache import FeatureCache
@@ -68,18 +68,12 @@ def report(runs: list[dict], out: Path) -> None:
         shared = [run["federated"] - run["starter"] for run in group]
         personal = [run["personal"] - run["alone"] for run in group]
         cells = [f"{means[model]:.3f}" for model in MODELS]
-        cells += [_interval(shared), f"{min(shared):+.3f}", _interval(personal)]
+        cells += [interval(shared), f"{min(shared):+.3f}", interval(personal)]
         who = f"{sites} of {rows:,}" + f", {abuse}% abuse" * bool(abuse)
         print(f"| {who} | `{mode}` | {len(group)} | {' | '.join(cells)} |")
         noise = "sharing the noise" if mode == "distributed" else "each adding all the noise"
         lines.append((f"{who.replace(' of ', ' sites of ')}\n{noise}", means))
     draw(lines, out / "worth.png")
-
-
-def _interval(differences: list[float]) -> str:
-    """The mean over the federations, and its 95% interval."""
-    margin = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    return f"{np.mean(differences):+.3f} ± {margin:.3f}"
 
 
 if __name__ == "__main__":
